@@ -1,0 +1,25 @@
+"""The `cutlayer` command. Commands import what they need when they run, so that each starts quickly."""
+
+import sys
+
+import typer
+
+from cutlayer.cli import training
+from cutlayer.errors import CutlayerError
+
+cli = typer.Typer(
+    help="Private split inference: train, publish, serve and predict.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Rich tracebacks can print local variables, and those hold keys and features.
+    pretty_exceptions_enable=False,
+)
+for group in (training,):
+    cli.add_typer(group.commands)
+
+
+def main() -> None:
+    try:
+        cli(prog_name="cutlayer")
+    except (CutlayerError, OSError) as error:
+        sys.exit(f"cutlayer: {error}")

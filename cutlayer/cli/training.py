@@ -1,0 +1,5 @@
+"""Commands that make and measure releases."""
+
+import typer
+
+commands = typer.Typer()

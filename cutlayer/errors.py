@@ -1,0 +1,17 @@
+"""Every error that cutlayer raises on purpose. Each message names the cause and the way out."""
+
+
+class CutlayerError(Exception):
+    """The root of cutlayer's errors. The command line prints these without a traceback."""
+
+
+class InputError(CutlayerError):
+    """A sample, data set, option or setting is not usable."""
+
+
+class TrustError(CutlayerError):
+    """A statement, bundle or head is not what the publisher signed, or asks for more than the app allows."""
+
+
+class FormatError(CutlayerError):
+    """A bundle or release is damaged, or in a format that this version does not know."""

@@ -1,0 +1,110 @@
+"""A release on disk: the bundle, the heads, and `release.json`, which names each by its SHA-256."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from cutlayer.errors import FormatError
+from cutlayer.wire import FeatureSpec
+
+INDEX = "release.json"
+BUNDLE = "extractor.bundle"
+REPORT = "report.json"
+
+Verdict = Literal["pass", "fail", "inconclusive", "unmeasured"]
+Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+class HeadSpec(msgspec.Struct, frozen=True):
+    """The description of one head. `cutlayer.heads` builds the module from this and the weights."""
+
+    name: str
+    kind: str
+    labels: list[str]
+    weights: Digest
+    config: dict[str, Any] = {}
+    # When the best score is lower than this, the result's label is null: no match.
+    threshold: float | None = None
+
+    @property
+    def file(self) -> str:
+        return f"heads/{self.weights}"
+
+
+class Index(msgspec.Struct, frozen=True):
+    """The content of `release.json`. A job that names no head gets the first."""
+
+    format: Literal[1]
+    extractor: Digest
+    features: FeatureSpec
+    heads: Annotated[list[HeadSpec], msgspec.Meta(min_length=1)]
+
+    @staticmethod
+    def read(data: bytes) -> "Index":
+        try:
+            return msgspec.json.decode(data, type=Index)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise FormatError(f"{INDEX} is damaged, or from a newer cutlayer: {error}.") from None
+
+
+class _Report(msgspec.Struct):
+    extractor: str
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Release:
+    folder: Path
+    index: Index
+
+    @staticmethod
+    def open(folder: str | Path) -> "Release":
+        path = Path(folder) / INDEX
+        if not path.is_file():
+            raise FormatError(f"{folder} is not a release: it has no {INDEX}. `cutlayer train --out DIR` makes one.")
+        return Release(Path(folder), Index.read(path.read_bytes()))
+
+    @staticmethod
+    def write(
+        folder: str | Path, bundle: bytes, features: FeatureSpec, heads: Sequence[tuple[HeadSpec, bytes]]
+    ) -> "Release":
+        """Write a release. The index goes last, so an interrupted write never passes for a whole one."""
+        folder = Path(folder)
+        (folder / "heads").mkdir(parents=True, exist_ok=True)
+        (folder / BUNDLE).write_bytes(bundle)
+        for spec, weights in heads:
+            (folder / spec.file).write_bytes(weights)
+        index = Index(1, digest(bundle), features, [spec for spec, _ in heads])
+        (folder / INDEX).write_bytes(msgspec.json.format(msgspec.json.encode(index)))
+        return Release(folder, index)
+
+    def bundle(self) -> bytes:
+        return self._read(BUNDLE, self.index.extractor)
+
+    def weights(self, head: HeadSpec) -> bytes:
+        return self._read(head.file, head.weights)
+
+    def verdict(self) -> Verdict | None:
+        """The audit's verdict, or None when this extractor has no report."""
+        path = self.folder / REPORT
+        if not path.is_file():
+            return None
+        try:
+            report = msgspec.json.decode(path.read_bytes(), type=_Report)
+        except msgspec.DecodeError as error:
+            raise FormatError(f"{path} is damaged: {error}. Run `cutlayer audit` again.") from None
+        return report.verdict if report.extractor == self.index.extractor else None
+
+    def _read(self, name: str, expected: str) -> bytes:
+        path = self.folder / name
+        if not path.is_file() or digest(data := path.read_bytes()) != expected:
+            raise FormatError(f"{path} is missing or has changed since the release was written. Write it again.")
+        return data
