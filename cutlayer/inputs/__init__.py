@@ -1,0 +1,62 @@
+"""What an extractor takes, as its manifest states it. The modules beside this turn samples into the graph's inputs."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+Size = Annotated[int, msgspec.Meta(ge=1, le=1 << 24)]
+Dtype = Literal["uint8", "int32", "int64", "float32"]
+
+
+class _Input(msgspec.Struct, frozen=True, tag_field="kind"):
+    pass
+
+
+class ArrayInput(_Input, frozen=True, tag="array"):
+    """The graph takes `x`, of `dtype` and shape [rows, *shape]."""
+
+    shape: list[Size]
+    dtype: Dtype = "float32"
+
+
+class WindowInput(_Input, frozen=True, tag="window"):
+    """The graph takes `x`, float32 [rows, length, channels]. In a recording, a window starts every `stride` steps."""
+
+    length: Size
+    stride: Size
+    channels: Annotated[list[str], msgspec.Meta(min_length=1)]
+
+
+class ImageInput(_Input, frozen=True, tag="image"):
+    """The graph takes `x`, upright RGB uint8 [rows, any height, any width, 3], and stretches it to this size.
+
+    A client may shrink a photo first, to no less than twice this size. Transparency is laid over white.
+    """
+
+    height: Size
+    width: Size
+
+
+class TextInput(_Input, frozen=True, tag="text"):
+    """The graph takes `ids` and `mask`, int64 [rows, tokens], both padded on the right with 0.
+
+    Text is put in NFC and trimmed. `max_tokens` counts the tokenizer's special tokens, which survive the cut.
+    """
+
+    max_tokens: Size
+
+
+class Column(msgspec.Struct, frozen=True):
+    """A column of numbers, or of `categories`, which are given trimmed, in NFC and in lower case."""
+
+    name: str
+    categories: list[str] | None = None
+
+
+class TableInput(_Input, frozen=True, tag="table"):
+    """The graph takes `x`, float32 [rows, columns]: a number or NaN if missing; a category's index or -1 if unknown."""
+
+    columns: Annotated[list[Column], msgspec.Meta(min_length=1)]
+
+
+Input = ArrayInput | WindowInput | ImageInput | TextInput | TableInput

@@ -1,0 +1,101 @@
+"""From files to samples, and from samples to the graph's inputs. Devices and training share this one path."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cutlayer.errors import InputError
+from cutlayer.inputs import ArrayInput, ImageInput, Input, TableInput, TextInput, WindowInput, arrays, rows, tables
+from cutlayer.wire import Array
+
+_BATCH_ROWS = 64
+_BATCH_BYTES = 1 << 22
+# Attention's memory grows with the square of a text's length.
+_BATCH_TOKENS = 1024
+
+
+class Feeder:
+    def __init__(self, spec: Input, tokenizer: bytes | None = None) -> None:
+        self.spec = spec
+        self.prepare: Callable[[Any], Array]
+        match spec:
+            case ArrayInput():
+                self.prepare = partial(arrays.array, spec)
+            case WindowInput():
+                self.prepare = partial(arrays.window, spec)
+            case TableInput():
+                self.prepare = rows.RowEncoder(spec)
+            case ImageInput():
+                from cutlayer.inputs import image
+
+                self.prepare = partial(image.pixels, spec)
+            case TextInput():
+                from cutlayer.inputs import text
+
+                self.prepare = text.Tokenizer(spec, tokenizer or b"").ids
+
+    def batches(self, samples: Iterable[Any]) -> Iterator[dict[str, Array]]:
+        """The graph's inputs for these samples, in order, with one batch in memory at a time."""
+        is_text = isinstance(self.spec, TextInput)
+        batch: list[Array] = []
+        size = 0
+        for sample in samples:
+            x = self.prepare(sample)
+            full = len(batch) == _BATCH_ROWS or size > (_BATCH_TOKENS * 8 if is_text else _BATCH_BYTES)
+            if batch and (full or (not is_text and x.shape != batch[0].shape)):
+                yield self._stack(batch)
+                batch, size = [], 0
+            batch.append(x)
+            size += x.nbytes
+        if batch:
+            yield self._stack(batch)
+
+    def _stack(self, batch: list[Array]) -> dict[str, Array]:
+        if isinstance(self.spec, TextInput):
+            from cutlayer.inputs import text
+
+            return text.pad(batch)
+        return {"x": np.stack(batch)}
+
+
+def read(spec: Input, path: Path) -> Sequence[Any]:
+    """The samples in one file."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file.")
+    suffix = path.suffix.lower()
+    if suffix in arrays.SUFFIXES and not isinstance(spec, TableInput):
+        return _from_array(spec, arrays.samples(path, arrays.load(path)), many=suffix == ".npz")
+    match spec:
+        case ImageInput():
+            return [path]
+        case TextInput() if suffix in tables.SUFFIXES:
+            return list(max(tables.read(path).columns.values(), key=lambda cells: sum(len(str(c)) for c in cells)))
+        case TextInput():
+            return [line.strip() for line in tables.lines(path) if line.strip()]
+        case TableInput():
+            table = tables.read(path)
+            for column in spec.columns:
+                if column.categories is None:
+                    table.numbers(column.name)  # fails with the line, which a lone row would not know
+            return table.rows([column.name for column in spec.columns])
+        case WindowInput():
+            return arrays.windows(spec, tables.read(path).signal(spec.channels))
+    raise InputError(f"This model takes arrays, so {path.name} must be an .npy or .npz file.")
+
+
+def _from_array(spec: Input, x: Array, many: bool) -> Sequence[Any]:
+    match spec:
+        case WindowInput() if x.ndim < 3 and not (len(spec.channels) == 1 and x.shape[1:] == (spec.length,)):
+            return arrays.windows(spec, x)
+        case ArrayInput():
+            one = x.ndim <= len(spec.shape) and x.size == np.prod(spec.shape)
+            one |= x.ndim < 2 and len(spec.shape) > 0 and spec.shape != [1]
+        case ImageInput():
+            stack = many or x.shape[1:] == (spec.height, spec.width)
+            one = x.ndim < 3 or (x.ndim == 3 and not stack and bool({x.shape[0], x.shape[2]} & {1, 3, 4}))
+        case _:
+            one = x.ndim == 0
+    return [x[()]] if one else list(x)

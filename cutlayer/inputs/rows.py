@@ -1,0 +1,55 @@
+"""Rows of a table, turned into one number per column."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cutlayer.errors import InputError
+from cutlayer.inputs import TableInput
+from cutlayer.wire import Array
+
+MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"})
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII)
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def fold(value: Any) -> str:
+    """The form in which names and categories are compared."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "" if value is None else unicodedata.normalize("NFC", str(value)).strip().lower()
+
+
+def number(value: Any) -> float | None:
+    """A cell's number, NaN when it is missing, or None when it holds something else."""
+    text = fold(value)
+    if NUMBER.fullmatch(text):
+        return parsed if abs(parsed := float(text)) <= _LARGEST else None
+    return math.nan if text in MISSING else None
+
+
+class RowEncoder:
+    def __init__(self, spec: TableInput) -> None:
+        self._columns = [
+            (c.name, fold(c.name), None if c.categories is None else {v: i for i, v in enumerate(c.categories)})
+            for c in spec.columns
+        ]
+
+    def __call__(self, sample: Any) -> Array:
+        if not hasattr(sample, "items"):
+            names = ", ".join(name for name, _, _ in self._columns)
+            raise InputError(f"This model takes a row that maps these columns to values: {names}.")
+        row: Mapping[str, Any] = {fold(name): value for name, value in sample.items()}
+        values: list[float] = []
+        for name, key, categories in self._columns:
+            if key not in row:
+                raise InputError(f'The row has no column "{name}". Its columns are: {", ".join(row)}.')
+            value = number(row[key]) if categories is None else categories.get(fold(row[key]), -1)
+            if value is None:
+                raise InputError(f'Column "{name}" holds "{row[key]}", which is not a plain number such as 1234.5.')
+            values.append(value)
+        return np.array(values, np.float32)

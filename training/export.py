@@ -1,0 +1,111 @@
+"""From a torch module to a bundle that old mobile runtimes can load."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+import numpy as np
+import onnx
+import torch
+from torch import nn
+
+from cutlayer.bundle import Bundle, Manifest, SelfTest, TensorSpec
+from cutlayer.errors import InputError
+from cutlayer.extractor import Graph
+from cutlayer.inputs import ArrayInput, ImageInput, Input, TableInput, TextInput, WindowInput
+from cutlayer.inputs.feeds import Feeder
+from cutlayer.wire import Array, FeatureSpec
+
+IR_VERSION = 8
+OPSET = 18
+_TEST_ROWS = 3
+
+
+def to_onnx(module: nn.Module, example: dict[str, Array]) -> onnx.ModelProto:
+    """Export a module on the CPU and in eval mode. The example's values are not stored."""
+    # Ids and their mask vary in length as well as in number.
+    axes = {0: "rows", 1: "tokens"} if "ids" in example else {0: "rows"}
+    try:
+        with quiet():
+            program = torch.onnx.export(
+                module,
+                tuple(torch.tensor(array) for array in example.values()),
+                input_names=list(example),
+                output_names=["values"],
+                dynamic_shapes=tuple(axes for _ in example),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise InputError(f"The extractor cannot be exported to ONNX: {cause(error)}") from error
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    model.ir_version = IR_VERSION
+    _strip(model)
+    return model
+
+
+def cause(error: BaseException) -> str:
+    """The first line of the innermost error, which torch wraps in pages of advice."""
+    return cause(error.__cause__) if error.__cause__ else str(error).strip().split("\n")[0]
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Hide the exporters' remarks about their own internals, which a user cannot act on."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _strip(message: Any) -> None:
+    """Remove annotations at any depth: they hold local paths and source lines."""
+    for field, value in message.ListFields():
+        if field.name in ("metadata_props", "doc_string"):
+            message.ClearField(field.name)
+        elif field.message_type:
+            for child in [value] if hasattr(value, "ListFields") else value:
+                _strip(child)
+
+
+def synthetic(spec: Input, tokenizer: bytes | None = None) -> dict[str, Array]:
+    """A batch of inputs that owes nothing to any real sample."""
+    rng = np.random.default_rng(0)
+    rows = _TEST_ROWS
+    match spec:
+        case ArrayInput():
+            # Two rows of a large input keep the bundle small. Whole numbers may be indices, and 0 and 1 always fit.
+            noise = rng.random((2, *spec.shape))
+            return {"x": (noise if spec.dtype == "float32" else noise.round()).astype(spec.dtype)}
+        case WindowInput():
+            return {"x": rng.normal(size=(rows, spec.length, len(spec.channels))).astype(np.float32)}
+        case TableInput():
+            return {"x": rng.integers(-1, 3, (rows, len(spec.columns))).astype(np.float32)}
+        case ImageInput():
+            # Larger than a small network's input on one side, so that the resize is tested both ways.
+            return {"x": rng.integers(0, 256, (rows, 75, 21, 3), np.uint8)}
+        case TextInput():
+            texts = ["A short test.", "Naïve café, 東京 and 🙂 make a longer one than that", "0123456789"]
+            return next(Feeder(spec, tokenizer).batches(texts))
+
+
+def make_bundle(model: onnx.ModelProto, spec: Input, features: FeatureSpec, tokenizer: bytes | None = None) -> Bundle:
+    graph = model.SerializeToString(deterministic=True)
+    inputs = synthetic(spec, tokenizer)
+    values = Graph(graph, threads=1)(inputs)
+    if not np.isfinite(values).all():
+        raise InputError("The extractor gives NaN or an infinity for inputs between 0 and 1, so it has no self-test.")
+    # Processors differ in the last digits of a float; a broken runtime differs by far more.
+    tolerance = 2e-3 * max(1.0, float(np.abs(values).max())) + (0.05 if features.levels else 0.0)
+    tensors = [{"name": name, "dtype": x.dtype.name, "shape": x.shape} for name, x in inputs.items()]
+    test = SelfTest(msgspec.convert(tensors, list[TensorSpec]), float(f"{tolerance:.2g}"))
+    return Bundle(Manifest(1, features, spec, test), graph, inputs, values, tokenizer)
