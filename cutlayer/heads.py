@@ -12,6 +12,8 @@ from cutlayer.errors import FormatError
 from cutlayer.release import HeadSpec
 from cutlayer.wire import FeatureSpec
 
+_BLOCK = 16_384
+
 
 class Mlp(nn.Module):
     """The built-in head: features as sent go in, and logits come out."""
@@ -43,6 +45,47 @@ class Classifier(nn.Module):
         return scores, indices
 
 
+class Gallery(nn.Module):
+    """Ranks labels by their nearest entry. A score runs from 0 to 1 with the cosine between centred features.
+
+    `entries` lie in the order of their labels, and `counts` says how many each label has.
+    """
+
+    entries: Tensor
+    owners: Tensor
+
+    def __init__(self, features: FeatureSpec, entries: Tensor, counts: Tensor) -> None:
+        super().__init__()
+        self.middle = ((features.levels or 1) - 1) / 2
+        self.register_buffer("entries", self.directions(entries))
+        self.register_buffer("owners", torch.repeat_interleave(counts))
+        # Blocks of whole labels, small enough that their scores stay in the processor's cache.
+        starts = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+        firsts = [*self.owners[::_BLOCK].unique().tolist(), len(counts)]
+        self.blocks = [(a, b, int(starts[a]), int(starts[b])) for a, b in itertools.pairwise(firsts)]
+
+    def directions(self, features: Tensor) -> Tensor:
+        return nn.functional.normalize(features.float() - self.middle)
+
+    def forward(self, features: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        parts = [self._nearest(rows, k) for rows in self.directions(features).split(64)]
+        cosines, labels = (torch.cat(part) for part in zip(*parts, strict=True))
+        return ((cosines + 1) / 2).clamp(0, 1), labels
+
+    def _nearest(self, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        scores, labels = [], []
+        for first, last, start, end in self.blocks:
+            cosines = rows @ self.entries[start:end].T
+            if last - first < end - start:
+                owners = (self.owners[start:end] - first).expand_as(cosines)
+                cosines = cosines.new_full((len(rows), last - first), -2).scatter_reduce_(1, owners, cosines, "amax")
+            best = cosines.topk(min(k, last - first))
+            scores.append(best.values)
+            labels.append(best.indices + first)
+        best = torch.cat(scores, 1).topk(k)
+        return best.values, torch.cat(labels, 1).gather(1, best.indices)
+
+
 def load(spec: HeadSpec, weights: bytes, features: FeatureSpec, device: str = "cpu") -> nn.Module:
     """Build a head. Called with rows of features and k, it returns each row's k best scores and label indices.
 
@@ -52,8 +95,12 @@ def load(spec: HeadSpec, weights: bytes, features: FeatureSpec, device: str = "c
         mlp = Mlp(features, spec.config["hidden"], len(spec.labels))
         mlp.load_state_dict(safetensors.torch.load(weights))
         return Classifier(mlp.eval().to(device))
+    if spec.kind == "gallery":
+        return Gallery(features, **safetensors.torch.load(weights)).to(device)
     if spec.kind == "exported":
         from torch.export.passes import move_to_device_pass
 
         return Classifier(move_to_device_pass(torch.export.load(io.BytesIO(weights)), device).module())
-    raise FormatError(f'Head "{spec.name}" is of the kind "{spec.kind}", which this cutlayer does not know. Upgrade it.')
+    raise FormatError(
+        f'Head "{spec.name}" is of the kind "{spec.kind}", which this cutlayer does not know. Upgrade it.'
+    )

@@ -84,7 +84,14 @@ class Release:
             (folder / spec.file).write_bytes(weights)
         index = Index(1, digest(bundle), features, [spec for spec, _ in heads])
         (folder / INDEX).write_bytes(msgspec.json.format(msgspec.json.encode(index)))
+        for stale in {*(folder / "heads").glob("?" * 64)} - {folder / spec.file for spec in index.heads}:
+            stale.unlink()
         return Release(folder, index)
+
+    def with_head(self, spec: HeadSpec, weights: bytes) -> "Release":
+        """Add a head, or replace the one with its name. The extractor and its report stay as they are."""
+        heads = {head.name: (head, self.weights(head)) for head in self.index.heads} | {spec.name: (spec, weights)}
+        return Release.write(self.folder, self.bundle(), self.index.features, list(heads.values()))
 
     def bundle(self) -> bytes:
         return self._read(BUNDLE, self.index.extractor)

@@ -1,11 +1,50 @@
 """What a release remembers of its training, so that a later audit can leave out the samples it learned from."""
 
 from pathlib import Path
+from typing import Any, Literal
 
-from cutlayer.release import REPORT
+import msgspec
+import numpy as np
+
+from cutlayer.errors import FormatError
+from cutlayer.release import REPORT, Release
+from cutlayer.training.options import Columns
+from cutlayer.wire import Array
 
 RECORD = "training.json"
 PAGE = "report.html"
+
+
+class Record(msgspec.Struct, frozen=True):
+    format: Literal[1]
+    extractor: str
+    columns: Columns
+    # How training went. Each report repeats it.
+    summary: dict[str, Any]
+    # The fingerprints of the samples that fitted the extractor or chose its settings.
+    seen: bytes
+
+    def has_seen(self, fingerprints: Array) -> Array:
+        return np.isin(fingerprints, np.frombuffer(self.seen, "<u8", len(self.seen) // 8))
+
+    def write(self, folder: Path) -> None:
+        (folder / RECORD).write_bytes(msgspec.json.format(msgspec.json.encode(self)))
+
+
+def read(release: Release) -> Record | None:
+    """None for a release that `train` did not make."""
+    path = release.folder / RECORD
+    if not path.is_file():
+        if release.index.features.levels:
+            raise FormatError(f"{path} is missing, so there is no telling which samples the extractor trained on.")
+        return None
+    try:
+        record = msgspec.json.decode(path.read_bytes(), type=Record)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise FormatError(f"{path} is damaged, or from a newer cutlayer: {error}.") from None
+    if record.extractor != release.index.extractor:
+        raise FormatError(f"{path} describes another extractor than this release's. Train again.")
+    return record
 
 
 def forget(folder: Path) -> None:

@@ -1,5 +1,212 @@
 """Commands that make and measure releases."""
 
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from cutlayer.cli.common import Json, report, require
+from cutlayer.training.options import LIMIT, Kind, Rule
+
 commands = typer.Typer()
+gallery = typer.Typer(help="Change a gallery head. Publish the release afterwards.", no_args_is_help=True)
+commands.add_typer(gallery, name="gallery")
+
+_RULE = Rule()
+
+
+def _option(text: str, panel: str | None = None, metavar: str | None = None) -> Any:
+    return typer.Option(help=text, rich_help_panel=panel, metavar=metavar)
+
+
+Data = Annotated[Path, typer.Argument(help="An .npz, a CSV or Parquet table, or a folder of images.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The release.")]
+Private = Annotated[list[str] | None, _option("A label that the features should not give away. Repeats.", None, "COL")]
+Split = Annotated[str | None, _option("A column that holds train, test and optionally val.", None, "COL")]
+Group = Annotated[str | None, _option("A person or source to keep on one side of the split.", None, "COL")]
+Limit = Annotated[float, _option("The most excess, in points, that passes.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same release.")]
+Head = Annotated[str | None, _option("The gallery's name, if the release has several or it is a new one.")]
+
+
+@commands.command()
+def train(
+    data: Data,
+    label: Annotated[list[str], _option("The class to predict. Repeat it for several tasks.", None, "COL")],
+    out: Annotated[Path, _option("The folder to write the release to.", None, "DIR")],
+    private: Private = None,
+    split: Split = None,
+    group: Group = None,
+    limit: Limit = LIMIT,
+    seed: Seed = 0,
+    input: Annotated[list[str] | None, _option("Use only this column or array. Repeats.", "Data", "COL")] = None,
+    ignore: Annotated[list[str] | None, _option("Leave this column out. Repeats.", "Data", "COL")] = None,
+    kind: Annotated[Kind | None, _option("What the samples are, if the guess is wrong.", "Data")] = None,
+    window: Annotated[int | None, _option("Cut sensor rows into windows of this many steps.", "Data")] = None,
+    stride: Annotated[int | None, _option("Steps between windows. Half a window by default.", "Data")] = None,
+    recording: Annotated[
+        list[str] | None, _option("A column that names the recording. Repeats.", "Data", "COL")
+    ] = None,
+    backbone: Annotated[str | None, _option("A Hugging Face image or text encoder, or its folder.", "Model")] = None,
+    size: Annotated[int | None, _option("The longer side that images are resized to.", "Model")] = None,
+    bits: Annotated[str | None, _option("8, 8x4 (codes x levels) or 8xfloat. Default: the fewest.", "Model")] = None,
+    gallery: Annotated[bool, _option("Keep enough bits to match classes that are enrolled later.", "Model")] = False,
+    epochs: Annotated[int | None, _option("Passes over the data. Default: a few minutes' worth.", "Model")] = None,
+    margin: Annotated[float, _option("How far apart different labels are pushed.", "Stopping")] = _RULE.margin,
+    t1: Annotated[float | None, _option("Same-label pairs must be this near. Default: margin/4.", "Stopping")] = None,
+    t2: Annotated[float | None, _option("Other pairs must be this far. Default: 3 margin/4.", "Stopping")] = None,
+    share: Annotated[float, _option("The share of each kind of pair that must be.", "Stopping")] = _RULE.share,
+    t3: Annotated[float, _option("The head's loop ends at this loss.", "Stopping")] = _RULE.t3,
+    as_json: Json = False,
+) -> None:
+    """Train an extractor and its heads, audit them, and write a release."""
+    require("train")
+    rule = Rule(margin, _RULE.t1 * margin if t1 is None else t1, _RULE.t2 * margin if t2 is None else t2, t3, share)
+    from cutlayer import training
+
+    result = training.train(
+        data,
+        label=label,
+        out=out,
+        private=private or (),
+        split=split,
+        group=group,
+        input=input or (),
+        ignore=ignore or (),
+        kind=kind,
+        window=window,
+        stride=stride,
+        recording=recording or (),
+        backbone=backbone,
+        size=size,
+        bits=bits,
+        gallery=gallery,
+        epochs=epochs,
+        rule=rule,
+        limit=limit,
+        seed=seed,
+    )
+    report(result, _summary(result, out), as_json)
+
+
+@commands.command()
+def audit(
+    release: Folder,
+    data: Data,
+    private: Private = None,
+    label: Annotated[list[str] | None, _option("The task's column, for a packaged release.", None, "COL")] = None,
+    split: Split = None,
+    group: Group = None,
+    limit: Limit = LIMIT,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Train fresh attackers on a release's features, and rewrite its report."""
+    require("train")
+    from cutlayer import training
+
+    result = training.audit(
+        release, data, private=private or (), label=label or (), split=split, group=group, limit=limit, seed=seed
+    )
+    report(result, _summary(result, release), as_json)
+
+
+@commands.command()
+def extract(
+    release: Folder, data: Data, out: Annotated[Path, _option("The .npy file to write.")], as_json: Json = False
+) -> None:
+    """Write the features as a phone would send them, a row per sample."""
+    import numpy as np
+
+    from cutlayer.training import extracting
+
+    features = extracting.extract(release, data)
+    with out.open("wb") as file:
+        np.save(file, features)
+    rows, dim = features.shape
+    result = {"out": str(out), "rows": rows, "dim": dim, "dtype": features.dtype.name}
+    report(result, f"Wrote {rows:,} rows of {dim} {features.dtype} values to {out}.", as_json)
+
+
+@commands.command()
+def train_head(
+    release: Folder,
+    data: Data,
+    label: Annotated[str, _option("The class to predict.", None, "COL")],
+    name: Annotated[str | None, _option("The head's name. Default: the label's. A namesake is replaced.")] = None,
+    split: Split = None,
+    group: Group = None,
+    t3: Annotated[float, typer.Option(min=0, help="The loop ends at this loss.")] = _RULE.t3,
+    force: Annotated[bool, _option("Keep the head even if the features do not carry its label.")] = False,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Train a new head on a release's features. Phones need no update."""
+    require("train")
+    from cutlayer import training
+
+    head = training.train_head(
+        release, data, label=label, name=name, split=split, group=group, t3=t3, force=force, seed=seed
+    )
+    text = (
+        f'Head "{head["head"]}" is {head["accuracy"]:.1%} accurate ({head["balanced_accuracy"]:.1%} balanced, against '
+        f"{head['raw']:.1%} from raw inputs). Its loop was ended by its {head['ended_by']}. Publish {release} to serve it."
+    )
+    report(head, text, as_json)
+
+
+@gallery.command()
+def add(
+    release: Folder,
+    data: Data,
+    label: Annotated[str, _option("The column that names each entry.", None, "COL")],
+    head: Head = None,
+    recall: Annotated[float | None, _option("The share of right matches that the threshold keeps: 0.99.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Enrol every sample of DATA."""
+    require("train")
+    from cutlayer.training import galleries
+
+    result = galleries.describe(galleries.add_entries(release, data, label=label, head=head, recall=recall))
+    report(result, _gallery_summary(result, release), as_json)
+
+
+@gallery.command()
+def remove(release: Folder, labels: list[str], head: Head = None, as_json: Json = False) -> None:
+    """Remove every entry of these labels."""
+    require("train")
+    from cutlayer.training import galleries
+
+    result = galleries.describe(galleries.remove_entries(release, labels, head=head))
+    report(result, _gallery_summary(result, release), as_json)
+
+
+def _gallery_summary(result: dict[str, Any], release: Path) -> str:
+    text = f'Gallery "{result["head"]}" has {result["entries"]:,} entries of {result["labels"]:,} labels. '
+    if "strangers_refused" in result:
+        text += f"A score under {result['threshold']} is no match, which refuses {result['strangers_refused']:.0%} of strangers. "
+    elif result["threshold"] is None:
+        text += "It always answers: calibrating a threshold needs labels with two or more entries. "
+    return f"{text}Publish {release} to serve it."
+
+
+def _summary(result: dict[str, Any], release: Path) -> str:
+    lines = [f"{name}: {task['accuracy']:.1%} accurate" for name, task in result["tasks"].items()]
+    lines.append(f"Bits per sample: {result['bits']:,.6g}. Bundle: {result['bundle']['bytes'] / 1000:,.0f} kB.")
+    for name, leak in result["private"].items():
+        if leak["attack"] is not None:
+            low, high = (100 * end for end in leak["interval"])
+            lines.append(
+                f"Private {name}: attack {leak['attack']:.1%}, floor {leak['floor']:.1%}, raw {leak['raw']:.1%}. "
+                f"Excess {100 * leak['excess']:+.1f} points ({low:+.1f} to {high:+.1f})."
+            )
+            lines += [
+                f"  With {count} samples from one source the excess is {100 * pooled['excess']:+.1f}, over the limit."
+                for count, pooled in leak["pooled"].items()
+                if pooled["verdict"] == "fail"
+            ]
+        if leak["verdict"] != "pass":
+            lines.append(f"  {name} is {'a fail' if leak['verdict'] == 'fail' else 'inconclusive'}. {leak['reason']}")
+    advice = " (name a --private label to measure the leak)" * (result["verdict"] == "unmeasured")
+    return "\n".join([*lines, f"Verdict: {result['verdict']}{advice}. Report: {release / 'report.html'}"])

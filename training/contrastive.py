@@ -1,0 +1,96 @@
+"""The contrastive loss, and the rule that ends the extractor's loop."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cutlayer.training.options import Rule
+
+_SAMPLE = 2048
+_BLOCK = 1 << 22
+
+
+def loss(features: Tensor, labels: Tensor, margin: float) -> Tensor:
+    """The mean of d² over same-label pairs, plus the mean of max(0, margin − d)² over different-label pairs."""
+    squared = squared_distances(features)
+    same = labels[:, None] == labels
+    # The floor keeps the root's gradient finite where two samples coincide.
+    apart = (margin - squared.clamp(min=1e-12).sqrt()).relu().square()
+    return mean(squared, same.triu(1)) + mean(apart, ~same)
+
+
+def clustering(features: Tensor, labels: Tensor, private: Tensor) -> Tensor:
+    """How much closer same-label samples are when they also share a private value."""
+    squared = squared_distances(features)
+    same = ((labels[:, None] == labels) & (private[:, None] >= 0) & (private >= 0)).triu(1)
+    shared = private[:, None] == private
+    return (mean(squared, same & ~shared) - mean(squared, same & shared)).relu() * (same & shared).any()
+
+
+def squared_distances(features: Tensor) -> Tensor:
+    norms = features.square().sum(1)
+    return (norms[:, None] + norms - 2 * features @ features.T).clamp(min=0)
+
+
+def mean(values: Tensor, mask: Tensor) -> Tensor:
+    return (values * mask).sum() / mask.sum().clamp(min=1)
+
+
+@dataclass(frozen=True)
+class Shares:
+    """The share of same-label pairs within t1, and of different-label pairs at least t2 apart."""
+
+    same: float
+    different: float
+
+    def hold(self, rule: Rule) -> bool:
+        return min(self.same, self.different) >= rule.share
+
+
+def pairs(features: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Every ordered pair of two samples, a block at a time: distances, whether labels match, and how many such pairs.
+
+    Equal samples are counted rather than compared, so short codes cost almost nothing at any number of samples.
+    """
+    rows, counts = torch.cat([features.double(), labels[:, None]], 1).unique(dim=0, return_counts=True)
+    points, classes = rows[:, :-1], rows[:, -1]
+    step = max(1, _BLOCK // len(rows))
+    for start in range(0, len(rows), step):
+        block = slice(start, start + step)
+        distances = torch.cdist(points[block], points)
+        distances.diagonal(start).zero_()
+        weights = counts[block, None] * counts
+        weights.diagonal(start).sub_(counts[block])
+        yield distances, classes[block, None] == classes, weights
+
+
+def shares(features: Tensor, labels: Tensor, rule: Rule) -> Shares:
+    totals = torch.zeros(4, dtype=torch.long, device=features.device)
+    # Codes sit at exact distances, which rounding must not push over a threshold.
+    slack = 1e-6 * rule.margin
+    for distances, same, weights in pairs(features, labels):
+        masks = (same & (distances <= rule.t1 + slack), same, ~same & (distances >= rule.t2 - slack), ~same)
+        totals += torch.stack([(weights * mask).sum() for mask in masks])
+    near, alike, far, unlike = totals.tolist()
+    return Shares(near / alike if alike else 1.0, far / unlike if unlike else 1.0)
+
+
+def check(features: Tensor, labels: Tensor, rule: Rule) -> Shares:
+    """Check a sample of the pairs, and all of them once that passes."""
+    some = torch.randperm(len(features))[:_SAMPLE]
+    result = shares(features[some], labels[some], rule)
+    return shares(features, labels, rule) if result.hold(rule) and len(features) > _SAMPLE else result
+
+
+def histograms(features: Tensor, labels: Tensor, margin: float, bins: int = 24) -> dict[str, list[float]]:
+    """The share of each kind of pair by distance. The last bin takes all beyond twice the margin."""
+    step = max(1, len(features) // _SAMPLE)
+    counts = torch.zeros(2, bins + 1, dtype=torch.double)
+    for distances, same, weights in pairs(features[::step].cpu(), labels[::step].cpu()):
+        index = (distances * bins / (2 * margin) + 1e-4).long().clamp(max=bins)
+        for row, mask in enumerate((same, ~same)):
+            counts[row] += index[mask].bincount(weights[mask].double(), minlength=bins + 1)
+    same_shares, different_shares = (counts / counts.sum(1, keepdim=True).clamp(min=1)).round(decimals=5).tolist()
+    return {"same": same_shares, "different": different_shares}

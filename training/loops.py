@@ -1,0 +1,187 @@
+"""The training loops: the trunk's, then the extractor's on features as sent, then the head's."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import msgspec
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cutlayer.errors import InputError
+from cutlayer.heads import Mlp
+from cutlayer.training import contrastive, progress
+from cutlayer.training.necks import Neck, Snap
+from cutlayer.training.options import Rule
+from cutlayer.wire import FeatureSpec
+
+BATCH = 64
+FLOATS = 32
+_CHECKS = 12
+_CODE_BATCH = 128
+_CODE_EPOCHS = 10
+_CODE_STEPS = 40
+_HEAD_EPOCHS = 20
+_HEAD_STEPS = 25
+_HEAD_WIDTH = 64
+
+
+class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What ended a loop, and where it stood."""
+
+    ended_by: Literal["rule", "budget"]
+    epochs: int
+    loss: float
+    same: float | None = None
+    different: float | None = None
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Class ids [rows, tasks]. Two samples have the same label when they agree in every task."""
+
+    ids: Tensor
+    classes: list[int]
+
+    @cached_property
+    def joint(self) -> Tensor:
+        labels: Tensor = self.ids.unique(dim=0, return_inverse=True)[1]
+        return labels
+
+    def batches(self, size: int, steps: int) -> Iterator[Tensor]:
+        """Rare classes are drawn by the square root of their share: fully even odds cost more than they gain."""
+        labels = self.joint.cpu()
+        counts = labels.bincount()
+        repeats = (counts.max() / counts).sqrt()[labels]
+        queue = torch.empty(0, dtype=torch.long)
+        for _ in range(steps):
+            while len(queue) < size:
+                pool = torch.repeat_interleave((repeats + torch.rand(len(labels))).long())
+                queue = torch.cat([queue, pool[torch.randperm(len(pool))]])
+            batch, queue = queue[:size], queue[size:]
+            yield batch
+
+    def cross_entropy(self, logits: Tensor, batch: Tensor, smoothing: float = 0.0) -> Tensor:
+        parts = zip(logits.split(self.classes, 1), self.ids[batch].T, strict=True)
+        return torch.stack([F.cross_entropy(part, ids, label_smoothing=smoothing) for part, ids in parts]).sum()
+
+
+def _descent(parameters: Iterable[Tensor], rate: float, steps: int, decay: float) -> Callable[[Tensor], float]:
+    """A function that takes one step down a loss, with a rate that warms up and then falls to nothing."""
+    optimizer = torch.optim.AdamW([p for p in parameters if p.requires_grad], rate, weight_decay=decay, fused=True)
+    warm = math.ceil(steps * 0.1)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda i: min((i + 1) / warm, (steps - i) / (steps * 0.9)))
+
+    def step(loss: Tensor) -> float:
+        if not math.isfinite(value := loss.item()):
+            raise InputError("Training diverged: its loss is NaN. Look for extreme values in the data.")
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        schedule.step()
+        return value
+
+    return step
+
+
+def fit_trunk(
+    trunk: nn.Module,
+    classifier: nn.Linear,
+    inputs: Callable[[Tensor], Tensor],
+    targets: Targets,
+    steps: int,
+    rate: float,
+    validate: Callable[[], float],
+) -> None:
+    """Train the trunk by the contrastive loss on floats, and leave it as it was when `validate` was lowest.
+
+    The classifier trains beside it. Its loss gets the classes apart sooner, and its accuracy is that of the network
+    with no bottleneck.
+    """
+    floats = nn.Linear(classifier.in_features, FLOATS).to(targets.ids.device)
+    modules = nn.ModuleList([trunk, floats, classifier])
+    step = _descent(modules.parameters(), rate, steps, decay=0.05)
+    best, kept = math.inf, modules.state_dict()
+    for i, batch in enumerate(progress.track(targets.batches(BATCH, steps), "Training the trunk", steps), 1):
+        embedding = trunk.train()(inputs(batch))
+        pairwise = contrastive.loss(floats(embedding) / FLOATS**0.5, targets.joint[batch], 1.0)
+        step(pairwise + targets.cross_entropy(classifier(embedding), batch, smoothing=0.05))
+        if (steps - i) % math.ceil(steps / _CHECKS) == 0 and (score := validate()) < best:
+            best, kept = score, copy.deepcopy(modules.state_dict())
+    modules.load_state_dict(kept)
+    trunk.eval()
+
+
+def fit_neck(
+    neck: Neck, embeddings: Tensor, targets: Targets, rule: Rule, rate: float, private: Tensor | None = None
+) -> Outcome:
+    """Train by the contrastive loss until the rule holds on the features as sent, or the budget is spent.
+
+    With `private` ids [rows, labels], samples that share a private value are also kept from clustering.
+    """
+    reader = nn.Linear(neck.features.dim, sum(targets.classes)).to(embeddings.device)
+    step = _descent([*neck.parameters(), *reader.parameters()], rate, _CODE_EPOCHS * _CODE_STEPS, decay=0.0)
+    middle = ((neck.features.levels or 1) - 1) / 2
+    for epoch in range(1, _CODE_EPOCHS + 1):
+        neck.train()
+        total = 0.0
+        for batch in targets.batches(_CODE_BATCH, _CODE_STEPS):
+            smooth, sent = neck.relaxed(embeddings[batch])
+            labels = targets.joint[batch]
+            # Rounded values have no slope, so they borrow that of the smooth ones.
+            rounded = smooth + (sent - smooth).detach()
+            versions = (smooth,) if isinstance(neck, Snap) or not neck.features.levels else (smooth, rounded)
+            loss = torch.stack([contrastive.loss(v * neck.step, labels, rule.margin) for v in versions]).mean()
+            total += loss.item()
+            for column in () if private is None else private[batch].T:
+                loss = loss + 10 * contrastive.clustering(smooth * neck.step, labels, column)
+            # Pairs alone can leave two classes on one code for good. Asking to name the class parts them.
+            centred = (rounded - middle) * (4 * neck.step / rule.margin)
+            logits = neck.scores(embeddings[batch]) if isinstance(neck, Snap) else reader(centred)
+            step(loss / rule.margin**2 + 0.2 * targets.cross_entropy(logits, batch))
+        shares = contrastive.check(send(neck, embeddings) * neck.step, targets.joint, rule)
+        ended: Literal["rule", "budget"] = "rule" if shares.hold(rule) else "budget"
+        outcome = Outcome(ended, epoch, total / _CODE_STEPS, shares.same, shares.different)
+        if ended == "rule":
+            break
+    return outcome
+
+
+@torch.no_grad()
+def send(neck: Neck, embeddings: Tensor) -> Tensor:
+    """The features as sent."""
+    neck.eval()
+    return torch.cat([neck.relaxed(part)[1] for part in embeddings.split(8192)])
+
+
+def fit_head(features: Tensor, spec: FeatureSpec, ids: Tensor, classes: int, t3: float) -> tuple[Mlp, Outcome]:
+    """Train a head by backpropagation until its loss on the training samples is at most t3, or the budget is spent."""
+    targets = Targets(ids[:, None], [classes])
+    head = Mlp(spec, [min(1024, max(_HEAD_WIDTH, 2 * classes))], classes).to(features.device)
+    # Floats come at any scale, so the head learns on standardised ones and the scaling is folded into it afterwards.
+    std, mean = torch.std_mean(features, 0, correction=0)
+    scale, shift = (
+        (torch.ones_like(std), 0 * mean) if spec.levels else (1 / std.clamp(min=std.max() / 100 + 1e-20), mean)
+    )
+    x = (features - shift) * scale
+    steps = _HEAD_STEPS * math.ceil(classes / 50)
+    step = _descent(head.parameters(), 0.03 / max(1.0, spec.dim / 32) ** 0.5, _HEAD_EPOCHS * steps, decay=0.0)
+    for epoch in range(1, _HEAD_EPOCHS + 1):
+        for batch in targets.batches(256, steps):
+            step(targets.cross_entropy(head(x[batch]), batch))
+        with torch.no_grad():
+            parts = zip(x.split(8192), ids.split(8192), strict=True)
+            loss = sum(F.cross_entropy(head(part), truth, reduction="sum").item() for part, truth in parts) / len(x)
+        outcome = Outcome("rule" if loss <= t3 else "budget", epoch, loss)
+        if loss <= t3:
+            break
+    with torch.no_grad():
+        first = head.layers[0]
+        assert isinstance(first, nn.Linear)
+        first.weight *= scale
+        first.bias -= first.weight @ shift
+    return head.eval(), outcome

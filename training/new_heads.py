@@ -1,0 +1,80 @@
+"""`train_head`: a new head on an extractor that has already shipped."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+
+from cutlayer.bundle import Bundle
+from cutlayer.errors import InputError
+from cutlayer.extractor import Extractor
+from cutlayer.release import Release
+from cutlayer.training import attackers, fitting, leaks, loops, raw, readers, record, splits
+from cutlayer.training.dataset import Dataset
+from cutlayer.training.options import Columns, Rule
+from cutlayer.wire import Array
+
+_REFERENCE_SAMPLES = 6000
+
+
+def train_head(
+    release: str | Path,
+    data: str | Path,
+    *,
+    label: str,
+    name: str | None = None,
+    split: str | None = None,
+    group: str | None = None,
+    t3: float = Rule().t3,
+    force: bool = False,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Train a head for `label` on the release's features, and add it to the release or replace its namesake.
+
+    Unless `force` is set, this refuses when the features do not carry the label.
+    """
+    opened = Release.open(release)
+    bundle, known = Bundle.read(opened.bundle()), record.read(opened)
+    before = known.columns if known else Columns()
+    columns = msgspec.structs.replace(before, labels=[label], private=[], ignore=[], split=split, group=group)
+    dataset = readers.read(data, columns, bundle.manifest.input)
+    (label,) = dataset.columns.labels
+    labels = dataset.task(label)
+    parts = splits.split(dataset, [labels.ids], dataset.fingerprints(), seed)
+    # A head has no settings to choose, so the validation samples train it too.
+    parts = replace(parts, train=np.sort(np.r_[parts.train, parts.val]))
+    extractor, spec = Extractor(bundle), opened.index.features
+    train, test = (torch.tensor(dataset.extract(extractor, index)).float() for index in (parts.train, parts.test))
+    with fitting.seeded(seed):
+        ids = torch.tensor(labels.ids[parts.train], device=fitting.device())
+        head, outcome = loops.fit_head(train.to(fitting.device()), spec, ids, len(labels.names), t3)
+    truth = labels.ids[parts.test]
+    right = (head.cpu()(test).argmax(1).numpy() == truth).astype(float)
+    score, chance = leaks.balanced(right, truth), 1 / len(np.unique(truth))
+    reference = _from_raw(dataset, labels.ids, parts)
+    low, _ = leaks.interval(right, truth, np.arange(len(truth)), 0 * truth)
+    # Correlation with the extractor's own labels lifts a head a little above chance without making it useful.
+    carried = low > chance and score - chance >= (reference - chance) / 2
+    if not (carried or force):
+        raise InputError(
+            f'The features do not carry "{label}": a head on them gets {score:.1%} balanced accuracy, where chance '
+            f"gets {chance:.1%} and raw inputs {reference:.1%}. Train a new extractor with --label {label}, "
+            "or keep this head with --force."
+        )
+    opened.with_head(*fitting.mlp_head(name or label, labels.names, head))
+    figures = {"accuracy": right.mean(), "balanced_accuracy": score, "chance": chance, "raw": reference}
+    rounded = {key: round(float(value), 4) for key, value in figures.items()}
+    return {"head": name or label, **rounded, "carried": carried, **msgspec.to_builtins(outcome)}
+
+
+def _from_raw(data: Dataset, ids: Array, parts: splits.Split) -> float:
+    """The balanced accuracy of a plain classifier on raw inputs."""
+    rng = np.random.default_rng(0)
+    train, test = (rng.permutation(index)[:_REFERENCE_SAMPLES] for index in (parts.train, parts.test))
+    index = np.r_[train, test]
+    x, rows = raw.view(raw.inputs(data, index)), np.arange(len(index))
+    guesses = attackers.guess(("linear", "forest"), x, ids[index], rows[: len(train)], rows[len(train) :], seed=0)
+    return max(leaks.balanced(guess.argmax(1) == ids[test], ids[test]) for guess in guesses.values())

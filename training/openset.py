@@ -1,0 +1,99 @@
+"""Features for a gallery, which must tell apart classes that training never saw."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cutlayer.errors import InputError
+from cutlayer.heads import Gallery
+from cutlayer.training import loops, necks, progress
+from cutlayer.training.loops import Targets
+from cutlayer.training.options import Rule
+from cutlayer.training.search import Candidate, Probe, fewest_bits
+from cutlayer.training.trunk import Trunk
+from cutlayer.wire import Array, FeatureSpec
+
+SIZES = ((32, 2), (64, 2), (64, 4), (64, 16), (128, 16))
+_FEWEST_CLASSES = 6
+_ENROLLED = 10
+_QUERIES = 4000
+_DRAWS = 5
+
+
+class Sphere(nn.Module):
+    """A linear map onto a sphere, sized so that values fill the codes' range of -1 to 1."""
+
+    def __init__(self, mean: Tensor, directions: Tensor, levels: int | None) -> None:
+        super().__init__()
+        inputs, dim = directions.shape
+        self.linear = nn.Linear(inputs, dim)
+        # The sphere discards scale, so this only puts the weights where the learning rate suits them.
+        directions = directions / directions.square().mean().sqrt() / inputs**0.5
+        self.linear.weight.data, self.linear.bias.data = directions.T.contiguous(), -mean @ directions
+        # The best clipping point for a normal variable grows about like this with the number of levels.
+        self.radius = dim**0.5 / (0.35 + 0.55 * float(np.log2(levels))) if levels else 1.0
+
+    def forward(self, embedding: Tensor) -> Tensor:
+        return F.normalize(self.linear(embedding)) * self.radius
+
+
+def held_out(ids: Array, seed: int) -> Array:
+    """Marks the samples of a quarter of the classes."""
+    classes = np.flatnonzero(np.bincount(ids) >= 2)
+    if len(classes) < _FEWEST_CLASSES:
+        raise InputError(
+            f"--gallery learns from some classes and validates on others, so it needs {_FEWEST_CLASSES} or more "
+            f"with several samples each. There are {len(classes)}."
+        )
+    return np.isin(ids, np.random.default_rng(seed).permutation(classes)[: max(3, len(classes) // 4)])
+
+
+def search(
+    trunk: Trunk, targets: Targets, ids: Array, rule: Rule, leaks: Probe, size: FeatureSpec | None
+) -> tuple[Candidate, list[Candidate]]:
+    """`ids` are the classes of `trunk.val`, none of which is in `targets`."""
+    mean, directions = _directions(trunk.train, targets.joint)
+    tried = []
+    sizes = [size] if size else [FeatureSpec(dim, "uint8", levels) for dim, levels in SIZES]
+    for features in progress.track(sizes, "Training the codes", len(sizes)):
+        # A random rotation spreads the strong directions over all codes, since each code is equally coarse.
+        kept = directions[:, : features.dim]
+        rotation = torch.linalg.qr(torch.randn(features.dim, features.dim)).Q[: kept.shape[1]].to(kept.device)
+        neck = necks.Projection(Sphere(mean, kept @ rotation, features.levels), features, 1.0).to(kept.device)
+        typical = torch.pdist(loops.send(neck, trunk.train[:: len(trunk.train) // 500 + 1])).mean()
+        neck.step = 1.2 * rule.margin / max(float(typical), 1e-6)
+        # Gently: a hard pull on the known classes collapses the directions that new ones need.
+        outcome = loops.fit_neck(neck, trunk.train, targets, rule, rate=2e-5)
+        sent = loops.send(neck, trunk.val).cpu()
+        tried.append(
+            Candidate(neck, outcome, [], _matches(sent, ids, features)[:, None], leaks(sent.numpy(), features))
+        )
+    return fewest_bits(tried), tried
+
+
+def _directions(embeddings: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean, and principal directions after damping those in which samples of one class differ."""
+    mean = embeddings.mean(0)
+    x = (embeddings - mean).double()
+    centres = x.new_zeros(int(labels.max()) + 1, x.shape[1]).index_add(0, labels, x) / labels.bincount()[:, None]
+    within = x - centres[labels]
+    strengths, axes = torch.linalg.eigh(within.T @ within / len(x))
+    damped = axes / (strengths.clamp(min=0) + strengths.mean() + 1e-12).sqrt()
+    y = x @ damped
+    return mean, (damped @ torch.linalg.eigh(y.T @ y).eigenvectors.flip(1)).float()
+
+
+def _matches(sent: Tensor, ids: Array, features: FeatureSpec) -> Array:
+    """How often each query finds its class, over a few galleries of a handful of entries per class."""
+    rng = np.random.default_rng(0)
+    classes, ids = np.unique(ids, return_inverse=True)
+    members = [rng.permutation(np.flatnonzero(ids == c)) for c in range(len(classes))]
+    pools = [rows[: min(len(rows) // 2, _ENROLLED * _DRAWS)] for rows in members]
+    queries = rng.permutation(np.setdiff1d(np.arange(len(ids)), np.concatenate(pools)))[:_QUERIES]
+    right = np.zeros(len(queries))
+    for _ in range(_DRAWS):
+        enrolled = [rng.permutation(pool)[:_ENROLLED] for pool in pools]
+        gallery = Gallery(features, sent[np.concatenate(enrolled)], torch.tensor([len(rows) for rows in enrolled]))
+        right += gallery(sent[queries], 1)[1][:, 0].numpy() == ids[queries]
+    return right / _DRAWS

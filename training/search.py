@@ -1,0 +1,102 @@
+"""Chooses the features: the fewest bits that do the job on validation data."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cutlayer.errors import InputError
+from cutlayer.heads import Mlp
+from cutlayer.training import loops, necks, networks, progress
+from cutlayer.training.loops import Outcome, Targets
+from cutlayer.training.options import Rule
+from cutlayer.training.trunk import Trunk
+from cutlayer.wire import Array, FeatureSpec
+
+Probe = Callable[[Array, FeatureSpec], dict[str, float]]
+TOLERANCE = 0.005
+FLOATS = FeatureSpec(loops.FLOATS, "float32")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    neck: necks.Neck
+    outcome: Outcome
+    heads: list[tuple[Mlp, Outcome]]
+    # On validation data: which answers were right [rows, tasks], and each private label's excess.
+    right: Array
+    leaks: dict[str, float]
+    declustered: bool = False
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.right.mean())
+
+    def matches(self, other: "Candidate") -> bool:
+        """Whether every task is within half a point of `other`, or too close to it for so few samples to tell."""
+        lost = other.right.astype(float) - self.right
+        noise = 2 * lost.std(axis=0) / math.sqrt(len(lost))
+        return bool((lost.mean(axis=0) <= np.maximum(TOLERANCE, noise)).all())
+
+
+@dataclass(frozen=True)
+class Search:
+    trunk: Trunk
+    targets: Targets
+    truth: Targets
+    rule: Rule
+    private: Tensor | None
+    leaks: Probe
+
+    def run(self, size: FeatureSpec | None) -> tuple[Candidate, list[Candidate]]:
+        """The chosen candidate, and all that were tried."""
+        least = necks.smallest(self.targets.classes)
+        wide = math.ceil(least.bits)
+        sizes = (
+            [size] if size else [least, FeatureSpec(2 * wide + 2, "uint8", 2), FeatureSpec(8 + 2 * wide, "uint8", 4)]
+        )
+        tried = [self.fit(size) for size in progress.track(sizes, "Training the codes", len(sizes))]
+        chosen = fewest_bits(tried)
+        if self.private is not None and max(chosen.leaks.values(), default=0) > TOLERANCE:
+            tried.append(rival := self.fit(chosen.neck.features, self.private))
+            if max(rival.leaks.values()) < max(chosen.leaks.values()) - TOLERANCE and all(map(rival.matches, tried)):
+                chosen = rival
+        # Floats are never chosen unasked. They show what the contrastive loss alone would give away.
+        return chosen, tried if size else [*tried, self.fit(FLOATS)]
+
+    def fit(self, size: FeatureSpec, private: Tensor | None = None) -> Candidate:
+        neck, rate = self._neck(size)
+        outcome = loops.fit_neck(neck, self.trunk.train, self.targets, self.rule, rate, private)
+        sent, val = loops.send(neck, self.trunk.train), loops.send(neck, self.trunk.val)
+        tasks = zip(self.targets.ids.T, self.targets.classes, strict=True)
+        heads = [loops.fit_head(sent, size, ids, classes, self.rule.t3) for ids, classes in tasks]
+        with torch.no_grad():
+            right = torch.stack([head(val).argmax(1) for head, _ in heads], 1) == self.truth.ids
+        leaks = self.leaks(val.cpu().numpy(), size)
+        return Candidate(neck, outcome, heads, right.cpu().numpy(), leaks, private is not None)
+
+    def _neck(self, size: FeatureSpec) -> tuple[necks.Neck, float]:
+        classes, embeddings = self.targets.classes, self.trunk.train
+        if self.trunk.classifier and size.levels and size.dim == sum(necks.digits(k, size.levels) for k in classes):
+            return necks.Snap(copy.deepcopy(self.trunk.classifier), classes, size, self.rule.margin), 1e-3
+        width = embeddings.shape[1]
+        scale = networks.Standardize(embeddings, [0, 1])
+        layers = nn.Sequential(scale, nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, size.dim))
+        # Well inside the most that is reachable, since training will not find the best packing of the classes.
+        reach = necks.reach(size, int(self.targets.joint.max()) + 1)
+        step = self.rule.margin / max(1.0, 0.9 * reach)
+        return necks.Projection(layers, size, step).to(embeddings.device), 5e-3
+
+
+def fewest_bits(candidates: Sequence[Candidate]) -> Candidate:
+    best = max(candidates, key=lambda candidate: candidate.accuracy)
+    return min((c for c in candidates if c.matches(best)), key=lambda candidate: candidate.neck.features.bits)
+
+
+def check_size(size: FeatureSpec, classes: Sequence[int]) -> None:
+    if size.bits < (needed := math.log2(math.prod(classes))) - 1e-9:
+        raise InputError(f"--bits gives {size.bits:.3g} bits, but telling the labels apart takes {needed:.3g}.")

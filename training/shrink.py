@@ -1,0 +1,55 @@
+"""Stores a large graph's weights in fewer bits. It still computes in float32, which every runtime does alike."""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from cutlayer.bundle import Bundle
+from cutlayer.extractor import Extractor
+from cutlayer.training import export, progress
+from cutlayer.training.dataset import Dataset
+from cutlayer.training.stem import Stem
+from cutlayer.wire import Array, FeatureSpec
+
+SMALL = 450_000
+AGREEMENT = 0.995
+_SAMPLES = 400
+
+
+def narrow(model: onnx.ModelProto, bits: int) -> onnx.ModelProto:
+    result = onnx.ModelProto()
+    result.CopyFrom(model)
+    graph, nodes = result.graph, []
+    for tensor in list(graph.initializer):
+        if tensor.data_type != TensorProto.FLOAT or len(tensor.dims) < 2 or np.prod(tensor.dims) < 2048:
+            continue
+        name, weights = tensor.name, numpy_helper.to_array(tensor)
+        # One scale for each slice along the first axis: a filter, or a token's vector.
+        top = 2 ** (bits - 1) - 1
+        scale = np.abs(weights).max(axis=tuple(range(1, weights.ndim)), keepdims=True).clip(min=1e-30) / np.float32(top)
+        whole = (weights / scale).round()
+        stored = whole.astype(np.int8) if bits == 8 else whole.astype(np.float16)
+        tensor.CopyFrom(numpy_helper.from_array(stored, f"{name}.stored"))
+        graph.initializer.append(numpy_helper.from_array(scale, f"{name}.scale"))
+        # Not DequantizeLinear, which runtimes fuse into integer arithmetic that differs between processors.
+        nodes.append(helper.make_node("Cast", [f"{name}.stored"], [f"{name}.whole"], to=TensorProto.FLOAT))
+        nodes.append(helper.make_node("Mul", [f"{name}.whole", f"{name}.scale"], [name]))
+    for node in reversed(nodes):
+        graph.node.insert(0, node)
+    return result
+
+
+def smallest(
+    model: onnx.ModelProto, stem: Stem, features: FeatureSpec, data: Dataset, val: Array, expected: Array
+) -> tuple[Bundle, dict[str, float]]:
+    """The smallest bundle whose features for the samples `val` agree with those that training `expected`."""
+    some = np.random.default_rng(0).permutation(len(val))[:_SAMPLES]
+    for bits in (8, 16, 32) if model.ByteSize() > SMALL else (32,):
+        bundle = export.make_bundle(model if bits == 32 else narrow(model, bits), stem.spec, features, stem.tokenizer)
+        sent = data.extract(Extractor(bundle), val[some])
+        slack = 0 if features.levels else 0.01 * expected.std()
+        agreement = float(np.mean(np.abs(sent - expected[some]) <= slack))
+        if agreement >= AGREEMENT:
+            break
+        progress.say(f"With {bits}-bit weights, {agreement:.1%} of the features agree with training.")
+    return bundle, {"bits": bits, "agreement": round(agreement, 4)}
