@@ -1,0 +1,1 @@
+"""The Celery worker that runs heads, and the process that sends webhooks."""

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from cutlayer.cli import training
+from cutlayer.cli import demo, keys, models, operations, predict, serving, training
 from cutlayer.errors import CutlayerError
 
 cli = typer.Typer(
@@ -14,7 +14,7 @@ cli = typer.Typer(
     # Rich tracebacks can print local variables, and those hold keys and features.
     pretty_exceptions_enable=False,
 )
-for group in (training,):
+for group in (demo, training, models, keys, serving, predict, operations):
     cli.add_typer(group.commands)
 
 

@@ -1,5 +1,7 @@
-"""What commands share: the `--json` option, and the check for an extra."""
+"""What commands share: the check for an extra, and how they print."""
 
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from importlib.util import find_spec
 from typing import Annotated
 
@@ -10,11 +12,11 @@ from cutlayer.errors import CutlayerError
 
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
-_SERVICE = ["celery", "fsspec", "redis"]
+_SERVICE = ["aiohttp", "celery", "fsspec", "redis"]
 _MODULES = {
     "service": _SERVICE,
-    "server": [*_SERVICE, "flask", "flask_smorest", "granian", "prometheus_client"],
-    "worker": [*_SERVICE, "aiohttp", "safetensors", "torch"],
+    "server": [*_SERVICE, "flask", "flask_smorest", "gevent", "granian", "prometheus_client"],
+    "worker": [*_SERVICE, "safetensors", "torch"],
     "train": ["onnx", "onnxscript", "safetensors", "sklearn", "torch"],
 }
 
@@ -32,3 +34,26 @@ def require(*extras: str) -> None:
 
 def report(value: object, text: str, as_json: bool) -> None:
     print(msgspec.json.encode(value).decode() if as_json else text)
+
+
+def printable(text: str) -> str:
+    """Text that cannot move a terminal's cursor or break a line."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def when(seconds: float | None) -> str | None:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if seconds else None
+
+
+def table(rows: Sequence[Mapping[str, object]]) -> str:
+    """Rows as aligned columns, under their keys."""
+
+    def cell(value: object) -> str:
+        if isinstance(value, list):
+            return ",".join(map(cell, value))
+        return "-" if value is None else printable(f"{value:.6g}" if isinstance(value, float) else str(value))
+
+    lines = [[name.replace("_", " ").upper() for name in row] for row in rows[:1]]
+    lines += [[cell(value) for value in row.values()] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

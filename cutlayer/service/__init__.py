@@ -1,0 +1,1 @@
+"""What the web process and the workers share: settings, keys, releases and jobs."""

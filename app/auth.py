@@ -1,0 +1,85 @@
+"""Who is calling: a server key, or a device token that one of them made."""
+
+import functools
+import time
+from typing import Literal, NamedTuple
+from wsgiref.types import WSGIEnvironment
+
+import msgspec
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+from flask import request
+
+from cutlayer.app.problems import Problem
+from cutlayer.app.state import State, state
+from cutlayer.service import keys
+from cutlayer.service.keys import Key
+from cutlayer.service.records import Job
+
+TOKEN_PREFIX = "clt"
+
+
+class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A token's content. It is encrypted, so the phone does not learn its backend's webhook URL."""
+
+    format: Literal[1]
+    subject: str
+    expires: float
+    models: list[str] | None = None
+    webhook_url: str | None = None
+    reference: str | None = None
+
+
+class Caller(NamedTuple):
+    key: Key
+    grant: Grant | None
+    owner: tuple[str, str | None]
+
+    def may_use(self, model: str) -> bool:
+        if self.grant and self.grant.models is not None and model not in self.grant.models:
+            return False
+        return self.key.models is None or model in self.key.models
+
+    def may_read(self, job: Job) -> bool:
+        return job.key == self.key.id and (self.grant is None or job.subject == self.grant.subject)
+
+
+def issue(key: Key, grant: Grant) -> str:
+    sealed = Fernet(keys.live(key.token_secrets)[0]).encrypt(msgspec.json.encode(grant))
+    return f"{TOKEN_PREFIX}_{key.id}_{sealed.decode()}"
+
+
+@functools.lru_cache(4096)
+def _unseal(sealed: str, secrets: tuple[str, ...]) -> Grant:
+    return msgspec.json.decode(MultiFernet(map(Fernet, secrets)).decrypt(sealed), type=Grant)
+
+
+def identify(shared: State, environ: WSGIEnvironment) -> Caller:
+    scheme, _, text = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
+    if scheme.lower() != "bearer" or not (text := text.strip()):
+        raise Problem("unauthorized", "The request has no key. Send `Authorization: Bearer` with a key or a token.")
+    prefix, key_id, secret = [*text.split("_", 2), "", ""][:3]
+    key = shared.keys.get(key_id) if len(key_id) == 10 and text.isascii() else None
+    grant = None
+    try:
+        if key and prefix == TOKEN_PREFIX and not key.revoked:
+            grant = _unseal(secret, tuple(keys.live(key.token_secrets)))
+        elif not (key and key.accepts(text)):
+            raise InvalidToken
+    except InvalidToken:
+        raise Problem("unauthorized", "The key or token is unknown, or has been revoked or rotated.") from None
+    if grant and grant.expires <= time.time():
+        raise Problem("token-expired", "The token has expired. Get a new one from your backend.")
+    owner = (key.id, grant.subject if grant else None)
+    shared.limits.spend(owner)
+    return Caller(key, grant, owner)
+
+
+def caller() -> Caller:
+    return identify(state(), request.environ)
+
+
+def server_caller() -> Caller:
+    found = caller()
+    if found.grant:
+        raise Problem("forbidden", "This needs a server key. A token can only fetch models, submit and read its jobs.")
+    return found

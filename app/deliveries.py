@@ -1,0 +1,58 @@
+"""Webhook deliveries: their attempts, and replay."""
+
+from flask import Response, request
+from flask_smorest import Blueprint
+
+from cutlayer.app.auth import Caller, server_caller
+from cutlayer.app.jobs import owned
+from cutlayer.app.messages import answer, content, load, route
+from cutlayer.app.problems import Problem
+from cutlayer.app.schemas import DeliveryListSchema, DeliveryQuerySchema, DeliverySchema
+from cutlayer.app.state import state
+from cutlayer.service.deliveries import Delivery, delivery_id
+
+routes = Blueprint("deliveries", __name__, url_prefix="/v1")
+_query = DeliveryQuerySchema()
+
+
+def _find(who: Caller, name: str) -> Delivery:
+    if found := state().deliveries.get(who.key.id, [name]):
+        return found[0]
+    raise Problem("not-found", "There is no such delivery for this key. A job has one once it ends, if it has a URL.")
+
+
+@route(
+    routes,
+    "GET",
+    "/deliveries",
+    {200: content(DeliveryListSchema)},
+    (403, 422),
+    parameters=[{"in": "query", "schema": _query}],
+)
+def list_deliveries() -> Response:
+    """List the key's failed or pending deliveries, newest first"""
+    who = server_caller()
+    return answer({"deliveries": state().deliveries.listing(who.key.id, **load(_query, request.args.to_dict()))})
+
+
+@route(routes, "GET", "/deliveries/<name>", {200: content(DeliverySchema)}, (403, 404))
+def get_delivery(name: str) -> Response:
+    """Get a delivery by its webhook-id"""
+    return answer(_find(server_caller(), name))
+
+
+@route(routes, "GET", "/jobs/<job_id>/delivery", {200: content(DeliverySchema)}, (403, 404))
+def get_job_delivery(job_id: str) -> Response:
+    """Get a job's delivery"""
+    who = server_caller()
+    return answer(_find(who, delivery_id(owned(state().desk.read(job_id), who))))
+
+
+@route(routes, "POST", "/deliveries/<name>/replay", {202: content(DeliverySchema)}, (403, 404, 409))
+def replay_delivery(name: str) -> Response:
+    """Send a failed or pending delivery now"""
+    who = server_caller()
+    if _find(who, name).status == "delivered":
+        raise Problem("already-delivered", "The receiver has accepted this delivery. Read the job instead.")
+    state().deliveries.replay(name)
+    return answer(_find(who, name), 202)

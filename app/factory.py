@@ -1,0 +1,29 @@
+"""Puts the Flask app together."""
+
+from importlib.metadata import version
+
+from flask import Flask
+from flask_smorest import Api
+
+from cutlayer.app import deliveries, health, jobs, metrics, models, problems, tokens
+from cutlayer.app.state import State
+from cutlayer.service.settings import Settings
+
+
+def create_app(settings: Settings) -> Flask:
+    app = Flask("cutlayer", static_folder=None)
+    app.url_map.merge_slashes = False
+    app.config.update(
+        API_TITLE="cutlayer",
+        API_VERSION=version("cutlayer"),
+        OPENAPI_VERSION="3.1.0",
+        OPENAPI_URL_PREFIX="/",
+        API_SPEC_OPTIONS={"security": [{"bearer": []}]},
+    )
+    app.extensions["cutlayer"] = State(settings)
+    api = Api(app)
+    api.spec.components.security_scheme("bearer", {"type": "http", "scheme": "bearer"})
+    for module in (models, jobs, tokens, deliveries, health, metrics):
+        api.register_blueprint(module.routes)
+    problems.install(app)
+    return app

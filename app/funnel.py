@@ -1,0 +1,72 @@
+"""Turns the concurrent calls of many requests into one call to Redis."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar, cast
+
+import gevent
+import redis
+from gevent.event import AsyncResult, Event
+
+from cutlayer.app.problems import Problem
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+MOST_AT_ONCE = 256
+MOST_PENDING = 20_000
+
+
+class Funnel(Generic[Item, Answer]):
+    """One call is under way at a time. What arrives meanwhile forms the next, so a lone request waits for nothing."""
+
+    def __init__(self, send: Callable[[Sequence[Item]], Sequence[Answer]]) -> None:
+        self.send = send
+        self.pending: list[tuple[Item, AsyncResult[Answer]]] = []
+        self.arrived = Event()
+        gevent.spawn(self._run)
+
+    def __call__(self, item: Item) -> Answer:
+        if len(self.pending) >= MOST_PENDING:
+            raise Problem("unavailable", "Too many requests are waiting for the queue. Try again shortly.")
+        answer: AsyncResult[Answer] = AsyncResult()
+        self.pending.append((item, answer))
+        self.arrived.set()
+        return cast(Answer, answer.get())
+
+    def _run(self) -> None:
+        while True:
+            self.arrived.wait()
+            batch, self.pending = self.pending[:MOST_AT_ONCE], self.pending[MOST_AT_ONCE:]
+            if not self.pending:
+                self.arrived.clear()
+            started = time.monotonic()
+            try:
+                for (_, answer), value in zip(batch, self.send([item for item, _ in batch]), strict=True):
+                    answer.set(value)
+            except Exception as error:
+                # Those who queued behind a call that hung are told now, rather than after a timeout of their own.
+                if isinstance(error, redis.RedisError) and time.monotonic() - started > 1:
+                    batch, self.pending = batch + self.pending, []
+                    self.arrived.clear()
+                for _, answer in batch:
+                    answer.set_exception(error)
+
+
+class Cache(Generic[Answer]):
+    """Records by name, kept until `clear`. A name that was not found is looked up again."""
+
+    def __init__(self, load: Callable[[Sequence[str]], Sequence[Answer | None]]) -> None:
+        self.load = Funnel(load)
+        self.known: dict[str, Answer] = {}
+
+    def get(self, name: str) -> Answer | None:
+        known = self.known
+        found = known.get(name)
+        if found is None and (found := self.load(name)) is not None:
+            # After a `clear` during the load this is the discarded table, so a stale record is not kept.
+            known[name] = found
+        return found
+
+    def clear(self) -> None:
+        self.known = {}

@@ -1,0 +1,26 @@
+"""Probes for a load balancer."""
+
+from flask import Response
+from flask_smorest import Blueprint
+
+from cutlayer.app.messages import answer, content, route
+from cutlayer.app.problems import Problem
+from cutlayer.app.schemas import HealthSchema
+from cutlayer.app.state import state
+
+routes = Blueprint("health", __name__)
+
+
+@route(routes, "GET", "/healthz", {200: content(HealthSchema)}, security=[])
+def alive() -> Response:
+    """The process is running"""
+    return answer({"status": "ok"})
+
+
+@route(routes, "GET", "/readyz", {200: content(HealthSchema)}, (503,), security=[])
+def ready() -> Response:
+    """Jobs can be accepted, whether or not a worker is running"""
+    # A full queue still counts as ready: callers must go on reading results, and a 503 tells them of the rest.
+    if not state().jobs.ready():
+        raise Problem("unavailable", "The queue has not been swept yet.")
+    return answer({"status": "ok"})

@@ -1,0 +1,136 @@
+"""Jobs: submit, read or wait, cancel and erase."""
+
+import functools
+import re
+from wsgiref.types import WSGIEnvironment
+
+import msgspec
+from flask import Response, request
+from flask_smorest import Blueprint
+
+from cutlayer.app import models
+from cutlayer.app.auth import Caller, identify, server_caller
+from cutlayer.app.messages import answer, content, route
+from cutlayer.app.problems import Problem
+from cutlayer.app.schemas import JobSchema, SubmissionSchema
+from cutlayer.app.state import State, state
+from cutlayer.app.submission import prepare
+from cutlayer.service.jobs import Refusal
+from cutlayer.service.records import Job
+
+routes = Blueprint("jobs", __name__, url_prefix="/v1")
+
+# A body, a status and headers, as a Flask view may return them.
+Reply = tuple[bytes, int, list[tuple[str, str]]]
+
+LONGEST_WAIT = 25
+REFUSALS = {
+    Refusal.KEY_FULL: ("too-many-jobs", "This key has too many unfinished jobs. Let some end first."),
+    Refusal.SUBJECT_FULL: ("too-many-jobs", "This token's subject has too many unfinished jobs. Let some end first."),
+    Refusal.REDIS_FULL: ("full", "The queue has no room for more jobs. Try again shortly."),
+}
+PREFER = {"in": "header", "name": "Prefer", "schema": {"type": "string"}, "example": "wait=10"}
+SUBMIT_PARAMETERS = [
+    PREFER,
+    {"in": "header", "name": "Idempotency-Key", "schema": {"type": "string", "minLength": 1, "maxLength": 255}},
+    *(
+        {"in": "query", "name": name, "schema": {"type": "string"}, "description": "As in JSON, for a binary body."}
+        for name in SubmissionSchema().fields
+        if name != "features"
+    ),
+]
+SUBMIT_BODY = {
+    "required": True,
+    "content": {
+        "application/json": {"schema": SubmissionSchema},
+        "application/octet-stream": {"schema": {"type": "string", "format": "binary"}},
+    },
+}
+
+
+@functools.lru_cache(64)
+def _seconds(prefer: str) -> float:
+    found = re.search(r'(?:^|[,;])\s*wait\s*=\s*"?([0-9]+\.?[0-9]*)', prefer, re.IGNORECASE)
+    return min(float(found[1]), LONGEST_WAIT) if found else 0
+
+
+def _reply(job: Job, status: int) -> Reply:
+    headers = [("Content-Type", "application/json"), ("Cache-Control", "no-store"), ("Location", f"/v1/jobs/{job.id}")]
+    if not job.ended:
+        headers.append(("Retry-After", "1"))
+    return msgspec.json.encode(job.document()), status, headers
+
+
+def owned(job: Job | None, who: Caller) -> Job:
+    if job is None or not who.may_read(job):
+        raise Problem("not-found", "There is no such job for this caller. It may have expired, or been erased.")
+    return job
+
+
+def submit(shared: State, environ: WSGIEnvironment, name: str) -> Reply:
+    who = identify(shared, environ)
+    job, features, retired = prepare(shared, who, models.find(shared, who, name), environ)
+    # A repeat of a job from before the retirement must find it, or the client would submit it a second time.
+    if retired and not (job.digest and shared.desk.read(job.id)):
+        raise Problem("retired", f'That extractor of "{name}" is retired. Fetch the model again, and extract anew.')
+    wait = _seconds(environ.get("HTTP_PREFER", ""))
+    parked = wait > 0 and shared.limits.park(who.owner)
+    try:
+        stored = shared.desk.submit(job, features, wait if parked else 0)
+    finally:
+        if parked:
+            shared.limits.unpark(who.owner)
+    if isinstance(stored, Refusal):
+        raise Problem(*REFUSALS[stored])
+    if stored.digest != job.digest:
+        raise Problem("idempotency-conflict", "This Idempotency-Key was used for another request. Use a new one.")
+    return _reply(stored, 200 if wait and stored.ended else 202)
+
+
+def read(shared: State, environ: WSGIEnvironment, job_id: str) -> Reply:
+    who = identify(shared, environ)
+    job = owned(shared.desk.read(job_id), who)
+    wait = _seconds(environ.get("HTTP_PREFER", ""))
+    if wait and not job.ended and shared.limits.park(who.owner):
+        try:
+            job = owned(shared.desk.wait(job_id, wait), who)
+        finally:
+            shared.limits.unpark(who.owner)
+    return _reply(job, 200)
+
+
+@route(
+    routes,
+    "POST",
+    "/models/<name>/jobs",
+    {200: content(JobSchema), 202: content(JobSchema)},
+    (400, 403, 404, 408, 410, 413, 415, 422),
+    parameters=SUBMIT_PARAMETERS,
+    requestBody=SUBMIT_BODY,
+)
+def submit_job(name: str) -> Reply:
+    """Submit rows of features"""
+    return submit(state(), request.environ, name)
+
+
+@route(routes, "GET", "/jobs/<job_id>", {200: content(JobSchema)}, (404,), parameters=[PREFER])
+def get_job(job_id: str) -> Reply:
+    """Read a job, or wait for its end"""
+    return read(state(), request.environ, job_id)
+
+
+@route(
+    routes,
+    "DELETE",
+    "/jobs/<job_id>",
+    {200: content(JobSchema), 204: {}},
+    (403, 404),
+    parameters=[{"in": "query", "name": "erase", "schema": {"type": "boolean"}, "description": "false: only cancel."}],
+)
+def delete_job(job_id: str) -> Response:
+    """Cancel an unfinished job, or erase an ended one"""
+    who, shared = server_caller(), state()
+    if owned(shared.desk.read(job_id), who).ended and request.args.get("erase") != "false":
+        shared.jobs.erase(job_id)
+        return Response(status=204)
+    return answer(owned(shared.jobs.cancel(job_id), who).document())

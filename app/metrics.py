@@ -1,0 +1,85 @@
+"""Prometheus metrics and pool depths. They are read from Redis, so every web process reports the whole service."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from flask import Response
+from flask_smorest import Blueprint
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+
+from cutlayer.app.auth import server_caller
+from cutlayer.app.messages import answer, content, route
+from cutlayer.app.schemas import PoolSchema
+from cutlayer.app.state import state
+from cutlayer.service import measures
+from cutlayer.service.jobs import Depth
+from cutlayer.service.status import Status
+
+routes = Blueprint("metrics", __name__)
+
+
+class Collector:
+    def __init__(self, status: Status) -> None:
+        self.status = status
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._gauges()
+        yield from self._counters()
+        for name, (text, _) in measures.HISTOGRAMS.items():
+            histogram = HistogramMetricFamily(f"cutlayer_{name}", text, labels=["pool"])
+            for pool in self.status.pools:
+                histogram.add_metric([pool], *measures.histogram(self.status.measures, name, pool))
+            yield histogram
+
+    def _gauges(self) -> Iterator[Metric]:
+        status = self.status
+        for name, field, text in [
+            ("jobs_unfinished", "unfinished", "Jobs that are queued or running."),
+            ("oldest_job_seconds", "oldest_seconds", "The age of the oldest unfinished job."),
+            ("workers", "workers", "Workers that serve the pool."),
+        ]:
+            gauge = GaugeMetricFamily(f"cutlayer_{name}", text, labels=["pool"])
+            for pool, figures in status.pools.items():
+                gauge.add_metric([pool], getattr(figures, field))
+            yield gauge
+        for name, value, text in [
+            ("room_bytes", status.room_bytes or 0, "Memory left for new jobs."),
+            ("broken_heads", sum(len(worker.broken) for worker in status.workers), "Heads that will not load."),
+            ("webhooks_pending", status.webhooks.pending, "Deliveries that are due or waiting for a retry."),
+            ("webhooks_failed", status.webhooks.failed, "Deliveries that were given up, and can be replayed."),
+            ("webhooks_overdue_seconds", status.webhooks.overdue_seconds, "How long a due delivery has waited."),
+        ]:
+            yield GaugeMetricFamily(f"cutlayer_{name}", text, value)
+
+    def _counters(self) -> Iterator[Metric]:
+        ended = CounterMetricFamily("cutlayer_jobs_ended", "Jobs that have ended.", labels=["model", "status"])
+        # Summed over versions, which would add series without end.
+        totals: Counter[tuple[str, str]] = Counter()
+        for (model, _), counts in state().jobs.totals().items():
+            totals.update({(model, status): count for status, count in counts.items() if status != "last"})
+        for labels, count in sorted(totals.items()):
+            ended.add_metric(labels, count)
+        yield ended
+        events = self.status.events
+        attempts = CounterMetricFamily("cutlayer_webhook_attempts", "Attempts, by what followed.", labels=["outcome"])
+        for outcome in ("delivered", "pending", "failed"):
+            attempts.add_metric([outcome], events.get(f"webhook_{outcome}", 0))
+        yield attempts
+        yield CounterMetricFamily("cutlayer_leases_expired", "Batches taken back.", events.get("leases_expired", 0))
+
+
+@route(routes, "GET", "/metrics", {200: content({"type": "string"}, "text/plain")}, (403,))
+def metrics() -> Response:
+    """Prometheus metrics"""
+    server_caller()
+    text = generate_latest(Collector(Status.read(state().client, state().settings)))
+    return Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")
+
+
+@route(routes, "GET", "/v1/pools/<name>", {200: content(PoolSchema)}, (403, 404))
+def pool_depth(name: str) -> Response:
+    """A pool's unfinished jobs and the oldest one's age, for an autoscaler"""
+    server_caller()
+    # A pool may be deployed before its first model is published.
+    return answer(state().jobs.depths().get(name, Depth(0, 0)))

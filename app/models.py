@@ -1,0 +1,86 @@
+"""Models, and the bundles that phones download."""
+
+import logging
+
+import gevent
+from flask import Response, send_file
+from flask_smorest import Blueprint
+
+from cutlayer.app.auth import Caller, caller
+from cutlayer.app.messages import answer, content, route
+from cutlayer.app.problems import Problem
+from cutlayer.app.schemas import ModelListSchema, ModelSchema
+from cutlayer.app.state import State, state
+from cutlayer.service.catalog import NAME
+from cutlayer.service.models import Model, Models
+
+routes = Blueprint("models", __name__, url_prefix="/v1")
+log = logging.getLogger(__name__)
+
+
+def find(shared: State, who: Caller, name: str) -> Model:
+    model = shared.models.get(name) if who.may_use(name) and NAME.match(name) else None
+    if model is None:
+        raise Problem(
+            "unknown-model", f'There is no model "{name}" for this key. GET /v1/models lists those there are.'
+        )
+    return model
+
+
+def _usable() -> list[Model]:
+    who = caller()
+    return [model for model in Models(state().client).all() if who.may_use(model.name)]
+
+
+def _document(model: Model) -> dict[str, object]:
+    version, features = model.current, model.current.features
+    return {
+        "name": model.name,
+        "version": version.number,
+        "heads": list(version.heads),
+        "bits": features.bits,
+        "verdict": version.verdict,
+        "extractor": {
+            "id": version.extractor,
+            "url": f"/v1/bundles/{version.extractor}",
+            "dim": features.dim,
+            "dtype": features.dtype,
+            "levels": features.levels,
+        },
+        "statement": version.signed.statement,
+        "signatures": version.signed.signatures,
+    }
+
+
+@route(routes, "GET", "/models", {200: content(ModelListSchema)})
+def list_models() -> Response:
+    """List the models that the caller may use"""
+    return answer({"models": [_document(model) for model in _usable()]})
+
+
+@route(routes, "GET", "/models/<name>", {200: content(ModelSchema)}, (404,))
+def get_model(name: str) -> Response:
+    """Get a model's current version and its signed statement"""
+    return answer(_document(find(state(), caller(), name)))
+
+
+@route(
+    routes,
+    "GET",
+    "/bundles/<bundle_id>",
+    {200: content({}, "application/zip"), 206: content({}, "application/zip"), 304: {}},
+    (404, 416),
+)
+def get_bundle(bundle_id: str) -> Response:
+    """Download a bundle, whole or by Range"""
+    if not any(bundle_id in model.routes for model in _usable()):
+        raise Problem("not-found", "No model in service for this key has that bundle.")
+    try:
+        # On a thread, because a remote store's client would block every request of this process.
+        path = gevent.get_hub().threadpool.apply(state().store.path, (bundle_id,))
+        response = send_file(path, "application/zip", etag=bundle_id)
+    except OSError as error:
+        log.error("The release store failed: %s", error)
+        raise Problem("unavailable", "The release store cannot be read. Try again shortly.") from None
+    response.headers["Cache-Control"] = "private, max-age=31536000, immutable"
+    return response

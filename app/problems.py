@@ -1,0 +1,78 @@
+"""Errors as RFC 9457 problem documents. A problem's `type` never changes; its `detail` may."""
+
+import logging
+
+import msgspec
+import redis
+from flask import Flask, Response
+from werkzeug.exceptions import HTTPException
+
+from cutlayer.errors import CutlayerError, InputError
+
+log = logging.getLogger(__name__)
+
+STATUSES = {
+    "malformed": 400,
+    "unauthorized": 401,
+    "token-expired": 401,
+    "forbidden": 403,
+    "not-found": 404,
+    "unknown-model": 404,
+    "body-timeout": 408,
+    "already-delivered": 409,
+    "retired": 410,
+    "too-large": 413,
+    "unsupported-media-type": 415,
+    "invalid": 422,
+    "unknown-extractor": 422,
+    "unknown-head": 422,
+    "idempotency-conflict": 422,
+    "rate-limited": 429,
+    "too-many-jobs": 429,
+    "internal": 500,
+    "full": 503,
+    "unavailable": 503,
+}
+
+
+class Problem(CutlayerError):
+    def __init__(self, kind: str, detail: str, status: int | None = None) -> None:
+        super().__init__(detail)
+        self.kind = kind
+        self.status = status or STATUSES[kind]
+
+    def response(self) -> Response:
+        document = {
+            "type": f"urn:cutlayer:{self.kind}",
+            "title": self.kind.replace("-", " ").capitalize(),
+            "status": self.status,
+            # Details quote what the caller sent, and that can be long.
+            "detail": str(self)[:1000],
+        }
+        response = Response(msgspec.json.encode(document), self.status, content_type="application/problem+json")
+        if self.status in {429, 503}:
+            response.headers["Retry-After"] = "1"
+        if self.status == 401:
+            response.headers["WWW-Authenticate"] = "Bearer"
+        return response
+
+
+def respond(error: Exception) -> Response:
+    if isinstance(error, Problem):
+        return error.response()
+    if isinstance(error, InputError):
+        return Problem("invalid", str(error)).response()
+    if isinstance(error, redis.RedisError):
+        detail = "The queue cannot be reached. Try again, under the same Idempotency-Key if this was a submission."
+        return Problem("unavailable", detail).response()
+    if isinstance(error, HTTPException):
+        response = Problem(error.name.lower().replace(" ", "-"), error.description or "", error.code).response()
+        response.headers.extend(header for header in error.get_headers() if header[0] != "Content-Type")
+        return response
+    log.error("A request failed", exc_info=error)
+    return Problem("internal", "The server failed. Its log has the cause.").response()
+
+
+def install(app: Flask) -> None:
+    app.register_error_handler(HTTPException, respond)
+    app.register_error_handler(Exception, respond)

@@ -1,0 +1,166 @@
+"""The shapes of requests and answers. They validate what comes in, and the OpenAPI document is built from them."""
+
+from datetime import datetime
+from typing import Any, get_args
+
+import msgspec
+from marshmallow import Schema, ValidationError, fields
+from marshmallow.validate import Length, OneOf, Range
+
+from cutlayer.release import Verdict
+from cutlayer.service import deliveries, records
+
+LONGEST_DEADLINE = 30 * 24 * 3600
+
+
+class Rows(fields.List[Any]):
+    """Checks a whole table of numbers in one call; a field for each number would cost more than the head."""
+
+    def __init__(self) -> None:
+        super().__init__(fields.List(fields.Float()), required=True)
+
+    def _deserialize(self, value: Any, attr: Any, data: Any, **kwargs: Any) -> Any:
+        try:
+            return msgspec.convert(value, list[list[float]])
+        except msgspec.ValidationError as error:
+            raise ValidationError(f"Must be a list of rows of numbers: {error}.") from None
+
+
+class Deadline(fields.Field[float | datetime]):
+    def __init__(self) -> None:
+        description = "Seconds from now, or an RFC 3339 time. A job that has not started by then expires."
+        super().__init__(allow_none=True, metadata={"type": ["number", "string"], "description": description})
+
+    def _deserialize(self, value: Any, attr: Any, data: Any, **kwargs: Any) -> float | datetime:
+        try:
+            if isinstance(value, str) and ":" in value:
+                return fields.AwareDateTime().deserialize(value)
+            return float(fields.Float(validate=Range(0, LONGEST_DEADLINE, min_inclusive=False)).deserialize(value))
+        except ValidationError:
+            raise ValidationError("Must be seconds from now, up to 30 days, or an RFC 3339 time with a zone.") from None
+
+
+class Whole(fields.Integer):
+    def _validated(self, value: Any) -> int:
+        if isinstance(value, float) and not value.is_integer():
+            raise self.make_error("invalid")
+        return super()._validated(value)
+
+
+def _text(longest: int, **options: Any) -> fields.String:
+    return fields.String(validate=Length(1, longest), **options)
+
+
+class OptionsSchema(Schema):
+    extractor = _text(64, required=True, metadata={"description": "The id of the bundle that made the features."})
+    head = _text(256, allow_none=True)
+    top_k = Whole(load_default=5, validate=Range(min=1))
+    webhook_url = _text(2000, allow_none=True)
+    reference = _text(256, allow_none=True)
+    deadline = Deadline()
+
+
+class SubmissionSchema(OptionsSchema):
+    features = Rows()
+
+
+class TokenRequestSchema(Schema):
+    subject = _text(128, allow_none=True)
+    models = fields.List(_text(64), allow_none=True, validate=Length(1, 32))
+    ttl = Whole(load_default=900, validate=Range(1, 24 * 3600), metadata={"description": "Seconds."})
+    webhook_url = _text(2000, allow_none=True)
+    reference = _text(256, allow_none=True)
+
+
+class DeliveryQuerySchema(Schema):
+    status = fields.String(load_default="failed", validate=OneOf(["pending", "failed"]))
+    limit = fields.Integer(load_default=100, validate=Range(1, 1000))
+    offset = fields.Integer(load_default=0, validate=Range(0, 10**9))
+
+
+class TokenSchema(Schema):
+    token = fields.String(required=True)
+    expires_at = fields.DateTime(required=True)
+
+
+class ScoredSchema(Schema):
+    label = fields.String(required=True)
+    score = fields.Float(required=True)
+
+
+class ResultSchema(Schema):
+    label = fields.String(required=True, allow_none=True, metadata={"description": "null: no match in a gallery."})
+    score = fields.Float(required=True)
+    top = fields.List(fields.Nested(ScoredSchema), required=True)
+
+
+class JobSchema(Schema):
+    id = fields.String(required=True)
+    status = fields.String(required=True, validate=OneOf(get_args(records.Status)))
+    model = fields.String(required=True)
+    version = fields.Integer(required=True)
+    head = fields.String(required=True)
+    extractor = fields.String(required=True)
+    reference = fields.String(required=True, allow_none=True)
+    error = fields.String(required=True, allow_none=True)
+    results = fields.List(fields.Nested(ResultSchema), required=True, allow_none=True)
+    created_at = fields.DateTime(required=True)
+    ended_at = fields.DateTime(required=True, allow_none=True)
+    expires_at = fields.DateTime(required=True, allow_none=True)
+
+
+class ExtractorSchema(Schema):
+    id = fields.String(required=True)
+    url = fields.String(required=True)
+    dim = fields.Integer(required=True)
+    dtype = fields.String(required=True, validate=OneOf(["uint8", "float32"]))
+    levels = fields.Integer(required=True, allow_none=True)
+
+
+class ModelSchema(Schema):
+    name = fields.String(required=True)
+    version = fields.Integer(required=True)
+    heads = fields.List(fields.String(), required=True)
+    bits = fields.Float(required=True)
+    verdict = fields.String(required=True, validate=OneOf(get_args(Verdict)))
+    extractor = fields.Nested(ExtractorSchema, required=True)
+    statement = fields.String(required=True, metadata={"description": "The signed bytes, in base64."})
+    signatures = fields.List(fields.String(), required=True, metadata={"description": "Ed25519, in base64."})
+
+
+class ModelListSchema(Schema):
+    models = fields.List(fields.Nested(ModelSchema), required=True)
+
+
+class AttemptSchema(Schema):
+    at = fields.DateTime(required=True)
+    status = fields.Integer(required=True, allow_none=True)
+    error = fields.String(required=True, allow_none=True)
+
+
+class DeliverySchema(Schema):
+    id = fields.String(required=True)
+    job = fields.String(required=True)
+    url = fields.String(required=True)
+    status = fields.String(required=True, validate=OneOf(get_args(deliveries.Status)))
+    attempts = fields.List(fields.Nested(AttemptSchema), required=True)
+
+
+class DeliveryListSchema(Schema):
+    deliveries = fields.List(fields.Nested(DeliverySchema), required=True)
+
+
+class PoolSchema(Schema):
+    unfinished = fields.Integer(required=True)
+    oldest_seconds = fields.Float(required=True)
+
+
+class HealthSchema(Schema):
+    status = fields.String(required=True)
+
+
+class ProblemSchema(Schema):
+    type = fields.String(required=True)
+    title = fields.String(required=True)
+    status = fields.Integer(required=True)
+    detail = fields.String(required=True)

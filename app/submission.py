@@ -1,0 +1,124 @@
+"""From a request to a job: its body, its checks, and the version and head that will answer it."""
+
+import functools
+import hashlib
+import secrets
+from datetime import datetime
+from typing import Any
+from urllib.parse import parse_qsl
+from wsgiref.types import WSGIEnvironment
+
+import msgspec
+
+from cutlayer.app.auth import Caller
+from cutlayer.app.messages import load, parse_json
+from cutlayer.app.problems import Problem
+from cutlayer.app.schemas import OptionsSchema, SubmissionSchema
+from cutlayer.app.state import State
+from cutlayer.service.addresses import check_url
+from cutlayer.service.deliveries import receiver_of
+from cutlayer.service.models import Model, Version
+from cutlayer.service.records import Job
+
+MOST_SCORES = 200_000
+# Roughly what one label and its score take in a result.
+SCORE_BYTES = 48
+
+_submission, _options = SubmissionSchema(), OptionsSchema()
+
+
+@functools.lru_cache(1024)
+def _query_options(query: str) -> dict[str, Any]:
+    # Phones send the same few query strings over and over.
+    return load(_options, dict(parse_qsl(query, keep_blank_values=True)))
+
+
+def _read(shared: State, who: Caller, environ: WSGIEnvironment) -> tuple[dict[str, Any], Any]:
+    """A request's options, and its features as wire bytes or as lists."""
+    media_type = environ.get("CONTENT_TYPE", "").partition(";")[0].strip().lower()
+    if media_type not in {"application/json", "application/octet-stream"}:
+        raise Problem("unsupported-media-type", "Content-Type must be application/json or application/octet-stream.")
+    body = shared.limits.read_body(environ, who.key.id, shared.settings.max_body_bytes)
+    if media_type == "application/octet-stream":
+        return _query_options(environ.get("QUERY_STRING", "")), body
+    # Counted before parsing, where each bracket would become an object. The margin is for those inside strings.
+    if body.count(b"[") + body.count(b"{") > shared.settings.max_rows + 2600:
+        raise Problem("invalid", f"The JSON is nested too deeply, or holds over {shared.settings.max_rows} rows.")
+    options = load(_submission, parse_json(body))
+    # Options in the query string would be ignored, and a caller would wait for a webhook that never comes.
+    if environ.get("QUERY_STRING") and any(name in _options.fields for name, _ in parse_qsl(environ["QUERY_STRING"])):
+        raise Problem("invalid", "With a JSON body, options go in the body, not in the query string.")
+    return options, options.pop("features")
+
+
+def _version(model: Model, extractor: str) -> Version:
+    version = model.routes.get(extractor) or next((v for v in model.versions if v.extractor == extractor), None)
+    if version is None:
+        raise Problem("unknown-extractor", f'Model "{model.name}" has no such extractor. Fetch the model again.')
+    return version
+
+
+def prepare(shared: State, who: Caller, model: Model, environ: WSGIEnvironment) -> tuple[Job, bytes, bool]:
+    """Return the job, its features, and whether its extractor is retired."""
+    options, features = _read(shared, who, environ)
+    version = _version(model, options["extractor"])
+    head = options.get("head") or next(iter(version.heads))
+    if head not in version.heads:
+        raise Problem(
+            "unknown-head", f'This extractor has no head "{head}". Its heads are: {", ".join(version.heads)}.'
+        )
+
+    if isinstance(features, bytes):
+        rows = version.features.check(features)
+    else:
+        rows, features = len(features), version.features.encode(features)
+    top_k = min(options["top_k"], version.heads[head])
+    if rows > shared.settings.max_rows:
+        raise Problem("invalid", f"A job may hold {shared.settings.max_rows} rows, and this one has {rows}. Split it.")
+    if rows * top_k > MOST_SCORES:
+        raise Problem("invalid", f"Rows times top_k may be {MOST_SCORES} at most. Lower top_k, or split the job.")
+
+    job = Job(
+        format=1,
+        id=secrets.token_hex(16),
+        status="queued",
+        key=who.key.id,
+        subject=who.owner[1],
+        model=model.name,
+        version=version.number,
+        head=head,
+        extractor=version.extractor,
+        pool=model.pool,
+        rows=rows,
+        top_k=top_k,
+        cost=len(features) + rows * (top_k + 1) * SCORE_BYTES,
+    )
+    _address(shared, who, job, options)
+    if isinstance(deadline := options.get("deadline"), datetime):
+        job.deadline = max(1, min(round(deadline.timestamp() * 1000), 10**13))
+    elif deadline:
+        job.timeout = round(deadline * 1000)
+    if (key := environ.get("HTTP_IDEMPOTENCY_KEY")) is not None:
+        _make_repeatable(job, key, options, features)
+    return job, features, version.retired
+
+
+def _address(shared: State, who: Caller, job: Job, options: dict[str, Any]) -> None:
+    job.webhook, job.reference = options.get("webhook_url"), options.get("reference")
+    if who.grant:
+        if job.webhook or job.reference:
+            raise Problem("forbidden", "With a token, webhook_url and reference are the token's. Leave them out.")
+        job.webhook, job.reference = who.grant.webhook_url, who.grant.reference
+    elif job.webhook:
+        check_url(job.webhook, shared.settings.webhook_allow_hosts)
+    if job.webhook:
+        job.receiver = receiver_of(job.key, job.webhook)
+
+
+def _make_repeatable(job: Job, key: str, options: dict[str, Any], features: bytes) -> None:
+    if not 1 <= len(key) <= 255:
+        raise Problem("invalid", "Idempotency-Key must have 1 to 255 characters.")
+    # The id follows from the key, so a repeat finds the job itself and nothing more is stored.
+    job.id = hashlib.sha256(msgspec.json.encode([job.key, job.subject, key])).hexdigest()[:32]
+    given = sorted((name, str(value)) for name, value in options.items() if value is not None)
+    job.digest = hashlib.sha256(msgspec.json.encode([job.model, given]) + features).hexdigest()[:16]

@@ -1,0 +1,22 @@
+"""What the web server loads: `cutlayer.app.wsgi:application`."""
+
+from gevent import monkey
+
+# Only what blocks is patched. Threads stay real, because the release store's clients run their own.
+monkey.patch_all(thread=False, queue=False, os=False, signal=False, subprocess=False)
+
+import gc  # noqa: E402
+
+from cutlayer.app.factory import create_app  # noqa: E402
+from cutlayer.service import logs  # noqa: E402
+from cutlayer.service.settings import Settings  # noqa: E402
+from cutlayer.service.supervisor import stop_with_parent  # noqa: E402
+
+stop_with_parent()
+settings = Settings.load()
+logs.configure("web", settings)
+application = create_app(settings)
+
+# Parked requests keep many objects alive, and each collection would walk them and every module again.
+gc.freeze()
+gc.set_threshold(20_000)

@@ -1,0 +1,21 @@
+"""`cutlayer demo`: the whole path on handwritten digits."""
+
+from typing import Annotated
+
+import typer
+
+from cutlayer.cli.common import require
+
+commands = typer.Typer()
+
+
+@commands.command()
+def demo(
+    once: Annotated[bool, typer.Option("--once", help="Exit after the results.")] = False,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="By default 8000, or any free one.")] = None,
+) -> None:
+    """Train "even or odd" on handwritten digits, serve it, and get results by poll and by webhook."""
+    require("server", "worker", "train")
+    from cutlayer.cli import tour
+
+    tour.run(once, port)

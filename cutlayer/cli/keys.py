@@ -1,0 +1,134 @@
+"""Commands for server keys, and for the publisher's signing key."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cutlayer.cli.common import Json, report, require, table, when
+from cutlayer.cli.session import session
+
+if TYPE_CHECKING:
+    from cutlayer.service.keys import Key
+    from cutlayer.service.settings import Settings
+
+commands = typer.Typer()
+keys = typer.Typer(help="Create, list, rotate and revoke server keys.", no_args_is_help=True)
+signing = typer.Typer(help="Show and rotate the key that signs releases.", no_args_is_help=True)
+commands.add_typer(keys, name="keys")
+commands.add_typer(signing, name="publisher")
+
+Grace = Annotated[float, typer.Option(min=0, help="Seconds for which the old secret still holds.")]
+
+
+def publishers(client: Any, settings: "Settings") -> str:
+    """What clients should pin. The private key is touched only before anything has been published."""
+    from cutlayer.service import publisher
+    from cutlayer.service.models import Models
+
+    published = dict.fromkeys(model.publishers[0] for model in Models(client).all())
+    return ",".join(published) or settings.publisher or publisher.public_keys()[0]
+
+
+def _show(key: "Key", text: str, publisher: str, as_json: bool) -> None:
+    secret = key.webhook_secrets[0].value
+    report(
+        {"name": key.name, "id": key.id, "key": text, "webhook_secret": secret, "publisher": publisher},
+        f'# The key "{key.name}" is shown only now.\nexport CUTLAYER_KEY={text}\n'
+        f"export CUTLAYER_PUBLISHER={publisher}\nexport CUTLAYER_WEBHOOK_SECRET={secret}",
+        as_json,
+    )
+
+
+@keys.command()
+def create(
+    name: str,
+    model: Annotated[list[str] | None, typer.Option(help="Limit the key to this model. Repeat it for several.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Make a key for a backend."""
+    with session() as (client, settings):
+        from cutlayer.service.keys import Keys
+
+        publisher = publishers(client, settings)
+        _show(*Keys(client).create(name, model or ()), publisher, as_json)
+
+
+@keys.command("list")
+def list_keys(as_json: Json = False) -> None:
+    """Show every key, without its secrets."""
+    with session() as (client, _):
+        from cutlayer.service.keys import Keys
+
+        found = sorted(Keys(client).all(), key=lambda key: key.created)
+    rows = [
+        {
+            "name": key.name,
+            "id": key.id,
+            "models": key.models,
+            "created": when(key.created),
+            "revoked": when(key.revoked),
+        }
+        for key in found
+    ]
+    report(rows, table([row | {"models": row["models"] or "all"} for row in rows]) or "There is no key yet.", as_json)
+
+
+@keys.command()
+def rotate(name: str, grace: Grace = 0, as_json: Json = False) -> None:
+    """Give a key a new secret. Its jobs and limits stay its own."""
+    with session() as (client, settings):
+        from cutlayer.service.keys import Keys
+
+        publisher = publishers(client, settings)
+        _show(*Keys(client).rotate(name, grace), publisher, as_json)
+
+
+@keys.command()
+def rotate_webhook_secret(name: str, grace: Grace = 86_400, as_json: Json = False) -> None:
+    """Give a key a new webhook secret. Webhooks are signed with both for a while."""
+    with session() as (client, _):
+        from cutlayer.service.keys import Keys
+
+        secret = Keys(client).rotate_webhook_secret(name, grace).webhook_secrets[0].value
+    report({"name": name, "webhook_secret": secret}, f"export CUTLAYER_WEBHOOK_SECRET={secret}", as_json)
+
+
+@keys.command()
+def revoke(name: str, as_json: Json = False) -> None:
+    """End a key and every token made with it."""
+    with session() as (client, _):
+        from cutlayer.service.keys import Keys
+
+        key = Keys(client).revoke(name)
+    report({"name": key.name, "revoked": when(key.revoked)}, f'The key "{key.name}" is revoked.', as_json)
+
+
+@signing.command()
+def show(as_json: Json = False) -> None:
+    """Show the public keys, newest first, and the file to back up."""
+    require("service")
+    from cutlayer.service import publisher
+
+    public = publisher.public_keys()
+    text = "\n".join([*public, f"The private keys are in {publisher.key_file()}. Keep a copy somewhere safe."])
+    report({"publishers": public, "file": str(publisher.key_file())}, text, as_json)
+
+
+@signing.command("rotate")
+def rotate_signing_key(as_json: Json = False) -> None:
+    """Add a new key. Statements are signed by the old ones too, until those are dropped."""
+    require("service")
+    from cutlayer.service import publisher
+
+    publisher.add_key()
+    show(as_json)
+
+
+@signing.command()
+def drop(public_key: str, as_json: Json = False) -> None:
+    """Stop signing with a key, once no installed app depends on it."""
+    require("service")
+    from cutlayer.service import publisher
+
+    publisher.drop_key(public_key)
+    show(as_json)

@@ -1,0 +1,157 @@
+"""Commands that publish releases and manage a model's versions."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cutlayer.cli.common import Json, report, table, when
+from cutlayer.cli.session import session
+from cutlayer.errors import FormatError
+
+if TYPE_CHECKING:
+    from cutlayer.release import Release
+    from cutlayer.service.models import Model
+
+commands = typer.Typer()
+models = typer.Typer(help="List, promote, roll back and retire versions.")
+commands.add_typer(models, name="models")
+
+Pool = Annotated[
+    str | None, typer.Option(help="The pool whose workers run this model. It stays as it was if not given.")
+]
+NewPublisher = Annotated[
+    bool, typer.Option("--new-publisher", help="Sign with a key that installed apps may not have pinned.")
+]
+
+
+@commands.command()
+def publish(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A release, from `cutlayer train` or package().")],
+    name: Annotated[str, typer.Option(help="The model's name.")],
+    unaudited: Annotated[bool, typer.Option("--unaudited", help="Publish a release that has no audit.")] = False,
+    pool: Pool = None,
+    new_publisher: NewPublisher = False,
+    as_json: Json = False,
+) -> None:
+    """Sign a release, and make it the model's current version."""
+    from cutlayer.release import Release
+
+    with session() as (client, settings):
+        from cutlayer.service.rollout import Rollout
+
+        release = Release.open(folder)
+        model = Rollout(client, settings).publish(
+            release,
+            name,
+            pool=pool,
+            unaudited=unaudited,
+            new_publisher=new_publisher,
+            try_heads=lambda: _try_heads(release),
+        )
+    _announce(model, as_json)
+
+
+def _try_heads(release: "Release") -> None:
+    """With no worker to ask, find out here whether the heads load, if this machine can."""
+    if not (find_spec("torch") and find_spec("safetensors")):
+        return
+    from cutlayer import heads
+
+    for spec in release.index.heads:
+        try:
+            heads.load(spec, release.weights(spec), release.index.features)
+        except Exception as error:
+            raise FormatError(f'The head "{spec.name}" does not load, so nothing has changed: {error}') from None
+
+
+def _announce(model: "Model", as_json: bool) -> None:
+    version = model.current
+    summary = {
+        "name": model.name,
+        "version": version.number,
+        "sequence": version.sequence,
+        "extractor": version.extractor,
+        "bits": version.features.bits,
+        "verdict": version.verdict,
+        "pool": model.pool,
+        "publisher": model.publishers[0],
+    }
+    text = (
+        f'"{model.name}" is now version {version.number}: {version.features.bits:.3g} bits a sample, '
+        f"verdict {version.verdict}.\nPublisher: {model.publishers[0]}"
+    )
+    report(summary, text, as_json)
+
+
+@models.callback(invoke_without_command=True)
+def _list_by_default(context: typer.Context, as_json: Json = False) -> None:
+    if context.invoked_subcommand is None:
+        list_models(None, as_json)
+
+
+@models.command("list")
+def list_models(name: Annotated[str | None, typer.Argument()] = None, as_json: Json = False) -> None:
+    """Show each version, and the jobs that it has had."""
+    with session() as (client, settings):
+        from cutlayer.service.jobs import Jobs
+        from cutlayer.service.models import Models
+
+        found = [Models(client).require(name)] if name else Models(client).all()
+        totals = Jobs(client, settings).totals()
+    rows = []
+    for model in found:
+        states = {version.number: "serving" for version in model.routes.values()} | {model.current.number: "current"}
+        for version in model.versions:
+            counts = totals.get((model.name, version.number), {})
+            last = counts.pop("last", None)
+            rows.append(
+                {
+                    "model": model.name,
+                    "version": version.number,
+                    "state": "retired" if version.retired else states.get(version.number, "replaced"),
+                    "pool": model.pool,
+                    "extractor": version.extractor,
+                    "heads": list(version.heads),
+                    "bits": round(version.features.bits, 2),
+                    "verdict": version.verdict,
+                    "jobs": sum(counts.values()),
+                    "last_job": when(last and last / 1000),
+                }
+            )
+    shown = [row | {"extractor": str(row["extractor"])[:8]} for row in rows]
+    report(rows, table(shown) or "No model is published yet.", as_json)
+
+
+@models.command()
+def promote(
+    name: str, version: int, pool: Pool = None, new_publisher: NewPublisher = False, as_json: Json = False
+) -> None:
+    """Make a version current, under a newly signed statement."""
+    with session() as (client, settings):
+        from cutlayer.service.rollout import Rollout
+
+        _announce(Rollout(client, settings).promote(name, version, pool=pool, new_publisher=new_publisher), as_json)
+
+
+@models.command()
+def rollback(name: str, as_json: Json = False) -> None:
+    """Make the version before the current one current."""
+    with session() as (client, settings):
+        from cutlayer.service.rollout import Rollout
+
+        _announce(Rollout(client, settings).roll_back(name), as_json)
+
+
+@models.command()
+def retire(name: str, version: int, as_json: Json = False) -> None:
+    """Stop a version taking jobs. Phones that hold its extractor fetch the current one."""
+    with session() as (client, settings):
+        from cutlayer.service.rollout import Rollout
+
+        model = Rollout(client, settings).retire(name, version)
+    retired = [each.number for each in model.versions if each.retired]
+    report(
+        {"name": name, "retired": retired}, f'Retired versions of "{name}": {", ".join(map(str, retired))}.', as_json
+    )

@@ -1,0 +1,123 @@
+"""Commands for an operator: status, webhook deliveries, backup and restore."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from cutlayer.cli.common import Json, report, require, table
+from cutlayer.cli.session import session
+from cutlayer.errors import InputError
+
+if TYPE_CHECKING:
+    from cutlayer.service.status import Status
+
+commands = typer.Typer()
+deliveries = typer.Typer(help="List webhook deliveries, and replay them.", no_args_is_help=True)
+commands.add_typer(deliveries, name="deliveries")
+
+
+@commands.command()
+def status(as_json: Json = False) -> None:
+    """Show pools, workers and durability, and name what is wrong."""
+    with session() as (client, settings):
+        from cutlayer.service.status import Status
+
+        found = Status.read(client, settings)
+    document = msgspec.to_builtins(found)
+    del document["measures"]
+    report(document, _describe(found), as_json)
+
+
+def _describe(found: "Status") -> str:
+    from cutlayer.service.durability import MEANING
+
+    room = "" if found.room_bytes is None else f", {max(found.room_bytes, 0) / 2**20:,.0f} MiB left for jobs"
+    pools = [{"pool": name, **msgspec.structs.asdict(pool)} for name, pool in found.pools.items()]
+    workers = [
+        {"worker": w.name, "device": w.device, "pools": w.pools, "rows_per_second": sum(w.rows_per_second.values())}
+        for w in found.workers
+    ]
+    parts = [
+        f"Redis {found.durability.version}{room}\n"
+        f"Durability: {found.durability.level} ({MEANING[found.durability.level]})\n"
+        f"Webhooks: {found.webhooks.pending} pending, {found.webhooks.failed} failed",
+        table(pools) or "No model is published yet.",
+        table(workers) or "No worker is running.",
+        "\n".join(f"Problem: {problem}" for problem in found.problems) or "No problem found.",
+    ]
+    return "\n\n".join(parts)
+
+
+@deliveries.command("list")
+def list_deliveries(
+    limit: Annotated[int, typer.Option(min=1, help="The most to show for each key and status.")] = 50,
+    as_json: Json = False,
+) -> None:
+    """Show failed and pending deliveries, with their attempts."""
+    with session() as (client, _):
+        from cutlayer.service.deliveries import Deliveries
+        from cutlayer.service.keys import Keys
+
+        found = [
+            (key.name, delivery)
+            for key in Keys(client).all()
+            for kind in ("failed", "pending")
+            for delivery in Deliveries(client).listing(key.id, kind, limit)
+        ]
+    rows = [
+        {
+            "id": delivery.id,
+            "key": name,
+            "status": delivery.status,
+            "attempts": len(delivery.attempts),
+            "last": (delivery.attempts[-1].error or delivery.attempts[-1].status) if delivery.attempts else None,
+        }
+        for name, delivery in found
+    ]
+    report([delivery for _, delivery in found], table(rows) or "No delivery is failed or pending.", as_json)
+
+
+@deliveries.command()
+def replay(
+    ids: Annotated[list[str] | None, typer.Argument(help="Deliveries to send now.")] = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Send every failed delivery again.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Send deliveries again, with their retries begun anew."""
+    if not ids and not failed:
+        raise InputError("Name the deliveries to replay, or pass --failed for all that have failed.")
+    with session() as (client, _):
+        from cutlayer.service.deliveries import Deliveries
+        from cutlayer.service.keys import Keys
+
+        stored, names = Deliveries(client), list(ids or ())
+        for key in Keys(client).all() if failed else ():
+            names += [delivery.id for delivery in stored.listing(key.id, "failed", limit=10**9)]
+        missed = [name for name in names if not stored.replay(name)]
+    if missed:
+        raise InputError(f"These are neither failed nor pending, and were not sent: {', '.join(missed)}.")
+    report({"replayed": names}, f"{len(names)} deliveries are due again.", as_json)
+
+
+@commands.command()
+def backup(file: Path) -> None:
+    """Write the home's keys, models, releases and jobs to one file, while the service runs or not."""
+    with session() as (client, settings):
+        from cutlayer.service import backups
+
+        backups.write(client, settings, file)
+    print(f"Wrote {file}. It holds secrets and waiting jobs' features, but not the publisher's private key.")
+
+
+@commands.command()
+def restore(file: Path) -> None:
+    """Fill an empty home from a backup."""
+    require("service")
+    from cutlayer.service import backups
+    from cutlayer.service.settings import Settings
+
+    settings = Settings.load()
+    backups.restore(settings, file)
+    print(f"Restored {settings.home_path}.")

@@ -1,0 +1,125 @@
+"""Commands that run the service: one for each role, and `up` for all of them."""
+
+import os
+import socket
+import subprocess
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cutlayer.cli.common import require
+from cutlayer.cli.session import session
+from cutlayer.errors import CutlayerError, InputError
+
+if TYPE_CHECKING:
+    from cutlayer.service.settings import Settings
+    from cutlayer.service.supervisor import Child
+
+commands = typer.Typer()
+
+Port = Annotated[int, typer.Option(envvar="PORT", min=1, max=65535, help="The port to listen on.")]
+Host = Annotated[str, typer.Option(envvar="CUTLAYER_HOST", help="The address to listen on; 0.0.0.0 for all.")]
+Device = Annotated[
+    str, typer.Option(envvar="CUTLAYER_DEVICE", help="auto, cpu, cuda or cuda:N. Each device in a list gets a process.")
+]
+Pools = Annotated[list[str] | None, typer.Option("--pool", help="A pool to serve. Repeat it for several.")]
+
+
+@commands.command()
+def up(port: Port = 8000, host: Host = "127.0.0.1", device: Device = "auto", pool: Pools = None) -> None:
+    """Run the web process, the workers, the webhook sender and Redis on this machine."""
+    require("server", "worker")
+    _run(address=(host, port), device=device, pools=pool, webhooks=True)
+
+
+@commands.command()
+def web(port: Port = 8000, host: Host = "127.0.0.1") -> None:
+    """Run the HTTP interface."""
+    require("server")
+    _run(address=(host, port))
+
+
+@commands.command()
+def worker(device: Device = "auto", pool: Pools = None) -> None:
+    """Run heads: a process for each GPU, or one on the CPU."""
+    require("worker")
+    _run(device=device, pools=pool)
+
+
+@commands.command()
+def webhooks() -> None:
+    """Send webhooks."""
+    require("service")
+    _run(webhooks=True)
+
+
+def _run(
+    address: tuple[str, int] | None = None,
+    device: str | None = None,
+    pools: list[str] | None = None,
+    webhooks: bool = False,
+) -> None:
+    from cutlayer.service import logs
+    from cutlayer.service.durability import require_durable
+    from cutlayer.service.settings import Settings
+    from cutlayer.service.supervisor import Child, supervise
+
+    settings = Settings.load()
+    logs.configure("supervisor", settings)
+    children = [_web(*address, settings)] if address else []
+    children += _workers(device, pools or list(settings.pools)) if device else []
+    children += [Child("webhooks", ["cutlayer.workers.webhooks"])] if webhooks else []
+    with session() as (client, _):
+        require_durable(client, settings)
+        if address:
+            print(f"cutlayer is starting on http://{address[0]}:{address[1]}", file=sys.stderr)
+        supervise(children, settings.run_seconds + 10)
+
+
+def _web(host: str, port: int, settings: "Settings") -> "Child":
+    from cutlayer.service.supervisor import Child
+
+    # granian shares its port with any process that asks, so a second service would silently split the traffic.
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        socket.create_server(address, family=family).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port or --host."
+        ) from None
+    options = {
+        "interface": "wsgi",
+        "py-runtime": "gevent",
+        "host": address[0],
+        "port": port,
+        "workers": settings.web_processes,
+        "backlog": 4096,
+        "backpressure": settings.max_parked + 4096,
+        "http1-buffer-size": 64 << 10,
+        "workers-kill-timeout": 3,
+        "log-level": "error",
+    }
+    words = [f"--{name}={value}" for name, value in options.items()]
+    return Child("web", ["granian", *words, "cutlayer.app.wsgi:application"])
+
+
+def _workers(wanted: str, pools: list[str]) -> "list[Child]":
+    from cutlayer.service.catalog import check_name
+    from cutlayer.service.supervisor import Child
+
+    devices = wanted.split(",")
+    if set(devices) != {"cpu"}:
+        # In a process of its own, so that the supervisor does not hold torch in memory for as long as it runs.
+        found = subprocess.run(
+            [sys.executable, "-P", "-m", "cutlayer.workers.devices", wanted], capture_output=True, text=True
+        )
+        if found.returncode:
+            raise CutlayerError(found.stderr.strip())
+        devices = found.stdout.split()
+    celery = ["celery", "--quiet", "-A", "cutlayer.workers", "worker", "--without-gossip", "--without-mingle"]
+    environment = {"CUTLAYER_POOLS": ",".join(check_name("pool", pool) for pool in pools), "C_FORCE_ROOT": "1"}
+    return [
+        Child("worker", [*celery, f"--hostname={os.getpid()}-{index}@%h"], environment | {"CUTLAYER_DEVICE": device})
+        for index, device in enumerate(devices)
+    ]

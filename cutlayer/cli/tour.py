@@ -1,0 +1,139 @@
+"""The steps of `cutlayer demo`. It has a home and a signing key of its own, so it touches no real service."""
+
+import contextlib
+import json
+import os
+import queue
+import secrets
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.datasets import load_digits
+
+from cutlayer import Client, verify_webhook
+from cutlayer.cli.session import session
+from cutlayer.client import Model
+from cutlayer.errors import CutlayerError
+from cutlayer.release import Release
+from cutlayer.service.keys import Keys
+from cutlayer.service.rollout import Rollout
+from cutlayer.service.settings import Settings
+from cutlayer.service.supervisor import stop_with_parent
+from cutlayer.training import train
+from cutlayer.wire import Array
+
+SHOWN = 5
+
+
+def run(once: bool, port: int | None) -> None:
+    home = Settings.load().home_path / "demo"
+    os.environ.pop("REDIS_URL", None)
+    for name in ("STORE", "PUBLISHER", "POOLS", "HOST", "REPLICAS"):
+        os.environ.pop(f"CUTLAYER_{name}", None)
+    os.environ.update(
+        CUTLAYER_HOME=str(home),
+        CUTLAYER_SIGNING_KEY=str(home / "demo-only-signing-key.pem"),
+        CUTLAYER_WEBHOOK_ALLOW_HOSTS="127.0.0.1",
+        CUTLAYER_LOG_LEVEL="warning",
+    )
+    port = port or _free_port()
+    with session() as (redis, settings):
+        print('1. Training "even or odd" on handwritten digits, while hiding which digit was written.', flush=True)
+        images, digits = _train(home)
+        published = Rollout(redis, settings).publish(Release.open(home / "release"), "digits")
+        key, text = Keys(redis).create(f"demo-{secrets.token_hex(3)}")
+        url, publisher = f"http://127.0.0.1:{port}", published.publishers[0]
+        with _service(port) as service:
+            print(f'2. Published as "digits", and serving on {url}.', flush=True)
+            client = Client(url, text, publisher=publisher, cache=home / "cache", timeout=60)
+            model = client.model("digits")
+            _by_poll(model, images[:SHOWN], digits[:SHOWN])
+            _by_webhook(model, images[SHOWN:], digits[SHOWN:], key.webhook_secrets[0].value)
+            if not once:
+                np.save(home / "digit.npy", images[0])
+                print(f"\nTry it from another terminal:\n  export CUTLAYER_URL={url} CUTLAYER_PUBLISHER={publisher}")
+                print(f"  export CUTLAYER_KEY={text}\n  {sys.argv[0]} predict digits {home / 'digit.npy'}")
+                print("\nCtrl-C stops the service.", flush=True)
+                with contextlib.suppress(KeyboardInterrupt):
+                    service.wait()
+
+
+def _train(home: Path) -> tuple[Array, Array]:
+    """Train and audit. Returns the images that training never saw, and their digits."""
+    data = load_digits()
+    order = np.random.default_rng(0).permutation(len(data.target))
+    images, digits = (data.images[order] * 255 / 16).round().astype(np.uint8), data.target[order]
+    test = np.arange(len(digits)) >= 1000
+    parity, split = np.where(digits % 2, "odd", "even"), np.where(test, "test", "train")
+    np.savez(home / "digits.npz", x=images, parity=parity, digit=digits, split=split)
+    train(home / "digits.npz", label="parity", private=["digit"], split="split", out=home / "release", seed=0)
+    report = json.loads((home / "release" / "report.json").read_bytes())
+    leak = report["private"]["digit"]
+    print(
+        f"   Accuracy {report['accuracy']:.1%}, from {report['bits']:g} bit(s) a sample. Verdict: {report['verdict']}."
+    )
+    print(f"   An attacker names the digit {leak['attack']:.0%} of the time from the features,")
+    print(f"   {leak['floor']:.0%} from the right answer alone, and {leak['raw']:.0%} from the image.")
+    print(f"   The audit's report: {home / 'release' / 'report.html'}")
+    return images[test], digits[test]
+
+
+def _by_poll(model: Model, images: Array, digits: Array) -> None:
+    print("3. Results by poll. Each image stays here, and only its features leave:")
+    for image, digit in zip(images, digits, strict=True):
+        (result,) = model.submit([image]).wait().results or []
+        print(
+            f"   a handwritten {digit} -> {model.extract([image])[0].tolist()} -> {result.label} ({result.score:.2f})"
+        )
+
+
+def _by_webhook(model: Model, images: Array, digits: Array, secret: str) -> None:
+    events: queue.Queue[dict[str, Any]] = queue.Queue()
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            events.put(verify_webhook(body, dict(self.headers), secret))
+            self.send_response(204)
+            self.end_headers()
+
+        def log_message(self, *_: Any) -> None:
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as receiver:
+        threading.Thread(target=receiver.serve_forever, daemon=True).start()
+        model.submit(images, webhook_url=f"http://127.0.0.1:{receiver.server_port}/")
+        try:
+            event = events.get(timeout=60)
+        except queue.Empty:
+            raise CutlayerError("No webhook arrived within a minute.") from None
+        finally:
+            receiver.shutdown()
+    labels = [result["label"] for result in event["data"]["results"]]
+    right = sum(label == ("odd" if digit % 2 else "even") for label, digit in zip(labels, digits, strict=True))
+    print(f"4. Results by webhook: {event['type']}, signature verified, {right} of {len(labels)} right.", flush=True)
+
+
+@contextlib.contextmanager
+def _service(port: int) -> Iterator["subprocess.Popen[bytes]"]:
+    command = [sys.executable, "-P", "-m", "cutlayer", "up", f"--port={port}"]
+    with subprocess.Popen(command, preexec_fn=stop_with_parent) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+            process.wait()
+
+
+def _free_port() -> int:
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", 8000)):
+        return 8000
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])

@@ -1,0 +1,100 @@
+"""A job as the client sees it."""
+
+import math
+import time
+from datetime import datetime
+from urllib.parse import quote
+
+import msgspec
+
+from cutlayer.client.transport import Transport
+from cutlayer.errors import JobError, ServiceError, WaitTimeout
+
+LONGEST_WAIT = 25
+# Time for the answer to a wait to come back.
+GRACE_SECONDS = 2
+
+
+class Scored(msgspec.Struct, frozen=True, gc=False):
+    label: str
+    score: float
+
+
+class Result(msgspec.Struct, frozen=True, gc=False):
+    """One row's answer. `label` is None when a gallery has no match."""
+
+    label: str | None
+    score: float
+    top: list[Scored]
+
+
+class Job(msgspec.Struct, dict=True):
+    id: str
+    status: str
+    model: str
+    version: int
+    head: str
+    extractor: str
+    reference: str | None
+    error: str | None
+    results: list[Result] | None
+    created_at: datetime
+    ended_at: datetime | None
+    expires_at: datetime | None
+
+    def wait(self, timeout: float | None = None) -> "Job":
+        """Wait until the job has succeeded. Raises JobError if it ends another way, or WaitTimeout."""
+        deadline = self._transport.deadline(timeout)
+        while self.ended_at is None:
+            asked = time.monotonic()
+            if asked >= deadline:
+                raise WaitTimeout(f"Job {self.id} is still {self.status}. Wait again, or pick it up later by its id.")
+            self._update("GET", "", deadline + GRACE_SECONDS, prefer(deadline))
+            # A server with too many parked requests answers at once, and must not be asked again as quickly.
+            if self.ended_at is None:
+                time.sleep(max(0, min(asked + 1, deadline) - time.monotonic()))
+        if self.status != "succeeded":
+            raise JobError(f"Job {self.id} ended as {self.status}. {self.error or ''}".strip())
+        return self
+
+    def refresh(self) -> "Job":
+        return self._update("GET", "", self._transport.deadline())
+
+    def cancel(self) -> "Job":
+        """Cancel the job, unless it has ended."""
+        return self._update("DELETE", "?erase=false", self._transport.deadline())
+
+    def erase(self) -> None:
+        """Remove the job from the server, with its results and any webhook not yet delivered."""
+        if self.ended_at is None:
+            self.cancel()
+        try:
+            self._transport.request("DELETE", path(self.id), type(None), deadline=self._transport.deadline())
+        except ServiceError as error:
+            # An earlier try may have erased it, and lost the answer.
+            if error.status != 404:
+                raise
+
+    @property
+    def _transport(self) -> Transport:
+        transport: Transport = self.__dict__["transport"]
+        return transport
+
+    def _update(self, method: str, query: str, deadline: float, headers: dict[str, str] | None = None) -> "Job":
+        latest = self._transport.request(method, path(self.id) + query, Job, deadline=deadline, headers=headers)
+        for name in self.__struct_fields__:
+            setattr(self, name, getattr(latest, name))
+        return self
+
+
+def path(job_id: str) -> str:
+    return f"/v1/jobs/{quote(job_id, safe='')}"
+
+
+def prefer(deadline: float) -> dict[str, str]:
+    return {"Prefer": f"wait={min(max(math.floor((deadline - time.monotonic()) * 10) / 10, 0), LONGEST_WAIT):g}"}
+
+
+def bind(job: Job, transport: Transport) -> Job:
+    job.__dict__["transport"] = transport
+    return job

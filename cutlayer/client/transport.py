@@ -1,0 +1,145 @@
+"""HTTP for the client: kept-alive connections, retries with jitter, and a deadline on everything."""
+
+import contextlib
+import random
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import msgspec
+import urllib3
+
+from cutlayer.errors import InputError, ServiceError
+
+Answer = TypeVar("Answer")
+RETRIED = {408, 429, 500, 502, 503, 504}
+# Longer than the longest wait that a server grants.
+SILENCE_SECONDS = 35
+
+
+class _Problem(msgspec.Struct):
+    type: str
+    detail: str
+
+
+class Retry(ServiceError):
+    """A failure that may pass."""
+
+    after = 0.0
+
+
+class Transport:
+    def __init__(self, url: str, key: str | Callable[[], str], timeout: float) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise InputError(f'The server\'s URL must start with http:// or https://, and "{url}" does not.')
+        self.url = url.rstrip("/")
+        self.timeout = timeout
+        self._renew = key if callable(key) else None
+        self._key = None if callable(key) else key
+        self._pool = urllib3.PoolManager(maxsize=32, retries=False)
+
+    def deadline(self, seconds: float | None = None) -> float:
+        return time.monotonic() + (self.timeout if seconds is None else seconds)
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        kind: type[Answer],
+        *,
+        deadline: float,
+        body: bytes | None = None,
+        headers: dict[str, str] | None = None,
+    ) -> Answer:
+        """Call the server until it answers, and return the answer as `kind`."""
+
+        def attempt() -> Answer:
+            with self.open(method, path, deadline, body, headers) as chunks:
+                data = b"".join(chunks)
+            try:
+                return msgspec.json.decode(data or b"null", type=kind)
+            except msgspec.DecodeError as error:
+                raise ServiceError(
+                    f"{self.url} did not answer as a cutlayer server: {error}.", 200, "garbled"
+                ) from None
+
+        return self.persist(attempt, lambda: deadline)
+
+    def persist(self, attempt: Callable[[], Answer], deadline: Callable[[], float]) -> Answer:
+        ceiling, renewed = 0.05, False
+        while True:
+            try:
+                return attempt()
+            except Retry as error:
+                pause = error.after + random.uniform(0, ceiling)
+                if time.monotonic() + pause >= deadline():
+                    raise ServiceError(str(error), error.status, error.kind) from None
+                time.sleep(pause)
+                ceiling, renewed = min(ceiling * 2, 4), False
+            except ServiceError as error:
+                if error.status != 401 or not self._renew or renewed:
+                    raise
+                self._key, renewed = None, True
+
+    @contextlib.contextmanager
+    def open(
+        self, method: str, path: str, deadline: float, body: bytes | None, headers: dict[str, str] | None
+    ) -> Iterator["Body"]:
+        """Make one request, and give its body in pieces."""
+        key = self._key = (self._key or (self._renew() if self._renew else "")).strip()
+        if not (key.isascii() and key.isprintable()):
+            raise InputError("The key holds characters that no key has. Copy it again.")
+        left = max(deadline - time.monotonic(), 0.01)
+        try:
+            response = self._pool.request(
+                method,
+                self.url + path,
+                body=body,
+                headers={"Authorization": f"Bearer {key}", **(headers or {})},
+                timeout=urllib3.Timeout(connect=min(left, 10), read=min(left, SILENCE_SECONDS)),
+                redirect=False,
+                preload_content=False,
+                decode_content=False,
+            )
+            try:
+                if response.status >= 300:
+                    raise _refusal(response)
+                yield Body(response, deadline)
+            finally:
+                # A connection with a reply half read cannot be used again.
+                if not response.isclosed():  # type: ignore[attr-defined]
+                    response.close()
+                response.release_conn()
+        except (urllib3.exceptions.SSLError, urllib3.exceptions.LocationValueError) as error:
+            fatal = "CERTIFICATE" in str(error) or isinstance(error, ValueError)
+            raise (ServiceError if fatal else Retry)(f"{self.url} cannot be used: {error}") from None
+        except urllib3.exceptions.HTTPError as error:
+            raise Retry(f"{self.url} cannot be reached: {error.__cause__ or error}") from None
+
+
+class Body:
+    """A reply's pieces. The deadline is checked at each, so a reply that drips cannot outlast it."""
+
+    def __init__(self, response: urllib3.BaseHTTPResponse, deadline: float) -> None:
+        self.response = response
+        self.deadline = deadline
+
+    def __iter__(self) -> Iterator[bytes]:
+        while chunk := self.response.read1(1 << 18):
+            yield chunk
+            if time.monotonic() > self.deadline and self.response.length_remaining != 0:
+                raise Retry("The server's answer took too long to arrive.")
+
+
+def _refusal(response: urllib3.BaseHTTPResponse) -> ServiceError:
+    try:
+        problem = msgspec.json.decode(response.read(1 << 16), type=_Problem)
+    except msgspec.DecodeError:
+        problem = _Problem("http", f"The server answered {response.status} {response.reason}.")
+    kind = problem.type.rpartition(":")[2]
+    if response.status not in RETRIED:
+        return ServiceError(problem.detail, response.status, kind)
+    error = Retry(problem.detail, response.status, kind)
+    with contextlib.suppress(urllib3.exceptions.InvalidHeader):
+        error.after = urllib3.Retry().get_retry_after(response) or 0
+    return error

@@ -1,0 +1,61 @@
+"""Small records that change rarely, each one JSON value in a Redis hash: server keys and models."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+import msgspec
+
+from cutlayer.errors import FormatError, InputError
+from cutlayer.service.connection import Client, call, script
+
+CHANGED_CHANNEL = "cl:catalog"
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}\Z")
+
+Record = TypeVar("Record")
+
+
+def check_name(kind: str, name: str) -> str:
+    if not NAME.match(name):
+        raise InputError(
+            f'"{name}" cannot name a {kind}. Use up to 64 letters, digits, ".", "_" and "-", '
+            "starting with a letter or digit."
+        )
+    return name
+
+
+class Catalog(Generic[Record]):
+    def __init__(self, client: Client, name: str, kind: type[Record]) -> None:
+        self.client = client
+        self.name = name
+        self.decoder = msgspec.json.Decoder(kind)
+
+    def get_many(self, fields: Sequence[str]) -> list[Record | None]:
+        unique = list(set(fields))
+        found = dict(zip(unique, map(self._decode, self.client.hmget(self.name, unique)), strict=True))
+        return [found[field] for field in fields]
+
+    def get(self, field: str) -> Record | None:
+        return self.get_many([field])[0]
+
+    def all(self) -> list[Record]:
+        return [
+            record for _, value in sorted(self.client.hgetall(self.name).items()) if (record := self._decode(value))
+        ]
+
+    def change(self, field: str, update: Callable[[Record | None], Record]) -> Record:
+        """Replace a record in one step. `update` runs again if another change got in first."""
+        while True:
+            old = self.client.hget(self.name, field)
+            new = update(self._decode(old))
+            swap = script(
+                "catalog_swap", self.name, field, old or "", msgspec.json.encode(new), getattr(new, "pool", "")
+            )
+            if call(self.client, swap)[0]:
+                return new
+
+    def _decode(self, value: bytes | None) -> Record | None:
+        try:
+            return self.decoder.decode(value) if value else None
+        except msgspec.DecodeError as error:
+            raise FormatError(f"A record in {self.name} is from a newer cutlayer, or damaged: {error}.") from None

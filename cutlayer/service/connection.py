@@ -1,0 +1,128 @@
+"""How to reach Redis. Our client and Celery's are both derived from one URL, so they cannot disagree."""
+
+import functools
+import hashlib
+import ssl
+from importlib import resources
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from cutlayer.errors import InputError
+from cutlayer.service.local_redis import socket_path
+from cutlayer.service.settings import Settings
+
+# redis-py's annotations cover its sync and async clients at once, and so describe neither.
+Client = Any
+TIMEOUT = 5
+
+
+class Address:
+    """A parsed `REDIS_URL`: redis, rediss, unix, or redis[s]+sentinel://HOST:PORT,HOST:PORT/MASTER[/DB]."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.url = urlsplit(settings.redis_url or socket_path(settings).as_uri().replace("file:", "unix:"))
+        if self.url.scheme not in {"redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel"}:
+            raise InputError("REDIS_URL must start with redis://, rediss://, unix:// or redis+sentinel://.")
+        self.query = dict(parse_qsl(self.url.query))
+        self.tls: dict[str, Any] = {}
+        if self.url.scheme.startswith("rediss"):
+            # kombu checks no certificate unless it is told to.
+            self.tls = {
+                "ssl_cert_reqs": ssl.CERT_REQUIRED,
+                "ssl_check_hostname": True,
+                "ssl_ca_certs": settings.redis_ca or self.query.get("ssl_ca_certs"),
+                **{name: self.query[name] for name in ("ssl_certfile", "ssl_keyfile") if name in self.query},
+            }
+        self.user, _, hosts = self.url.netloc.rpartition("@")
+        self.sentinels = hosts.split(",") if self.url.scheme.endswith("+sentinel") else []
+        self.master, _, self.db = self.url.path.strip("/").partition("/")
+        self.plain = f"{self.url.scheme}://{self.url.netloc}{self.url.path}"
+
+    def sentinel_options(self) -> dict[str, Any]:
+        tls = {"ssl": True, **self.tls} if self.tls else {}
+        password = self.query.get("sentinel_password")
+        return {"socket_timeout": 1, "password": password, "retry": Retry(NoBackoff(), 0), **tls}
+
+
+def connect(settings: Settings) -> Client:
+    address = Address(settings)
+    options: dict[str, Any] = {
+        "protocol": 2,
+        "socket_timeout": TIMEOUT,
+        "socket_connect_timeout": 1,
+        "max_connections": 10_000,
+        # One quick retry replaces a stale connection. More would delay the 503 that callers are owed at once.
+        "retry": Retry(NoBackoff(), 1, (redis.ConnectionError,)),
+        **address.tls,
+    }
+    if not address.sentinels:
+        return redis.Redis.from_url(address.plain, db=int(address.query.get("db", 0)), **options)
+    hosts = [
+        (part.hostname or "", part.port or 26379) for part in (urlsplit(f"//{host}") for host in address.sentinels)
+    ]
+    options |= {"ssl": True} if address.tls else {}
+    user, _, password = map(unquote, address.user.partition(":"))
+    return redis.Sentinel(hosts, sentinel_kwargs=address.sentinel_options()).master_for(
+        address.master,
+        username=user or None,
+        password=password or None,
+        db=int(address.db or 0),
+        **options,
+    )
+
+
+def broker_settings(settings: Settings, **transport: Any) -> dict[str, Any]:
+    """Celery's settings for the same Redis."""
+    address = Address(settings)
+    transport |= {"socket_timeout": TIMEOUT, "socket_connect_timeout": 1, "visibility_timeout": 120}
+    url = address.plain
+    if address.url.scheme == "unix":
+        url = f"redis+socket://{address.url.netloc}{address.url.path}?virtual_host={address.query.get('db', 0)}"
+    elif address.sentinels:
+        user = f"{address.user}@" if address.user else ""
+        url = ";".join(f"sentinel://{user}{host}/{address.db or 0}" for host in address.sentinels)
+        transport |= {"master_name": address.master, "sentinel_kwargs": address.sentinel_options()}
+    return {"broker_url": url, "broker_use_ssl": address.tls or None, "broker_transport_options": transport}
+
+
+@functools.cache
+def _script(name: str) -> tuple[str, str]:
+    parts = ["_base", "_jobs", name] if name.startswith("job_") else ["_base", name]
+    # A full Redis must refuse new jobs, but still let the accepted ones drain.
+    source = "#!lua\n" if name == "job_submit" else "#!lua flags=allow-oom\n"
+    source += "".join((resources.files("cutlayer.service") / "lua" / f"{part}.lua").read_text() for part in parts)
+    return hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), source
+
+
+def script(name: str, *arguments: Any) -> tuple[Any, ...]:
+    """The command that runs a script of the `lua` folder, for `call`."""
+    return ("EVALSHA", _script(name)[0], 0, *arguments)
+
+
+def call(client: Client, *commands: tuple[Any, ...]) -> list[Any]:
+    """Send commands in one round trip on one connection, and return their replies."""
+
+    def send() -> list[Any]:
+        if len(commands) == 1:
+            return [client.execute_command(*commands[0])]
+        pipeline = client.pipeline(transaction=False)
+        for command in commands:
+            pipeline.execute_command(*command)
+        replies: list[Any] = pipeline.execute(raise_on_error=False)
+        for reply in replies:
+            # The pipeline's own errors quote the failed command, and that can hold features.
+            if isinstance(reply, Exception):
+                raise reply
+        return replies
+
+    try:
+        return send()
+    except redis.exceptions.NoScriptError:
+        for file in (resources.files("cutlayer.service") / "lua").iterdir():
+            if not file.name.startswith("_"):
+                client.script_load(_script(file.name.removesuffix(".lua"))[1])
+        return send()

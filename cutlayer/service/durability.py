@@ -1,0 +1,62 @@
+"""What a Redis promises about the jobs that it has accepted."""
+
+from typing import Literal
+
+import msgspec
+import redis
+
+from cutlayer.errors import CutlayerError
+from cutlayer.service.connection import Client
+from cutlayer.service.settings import Settings
+
+Level = Literal["always", "everysec", "append", "snapshots", "none", "unknown"]
+
+MEANING: dict[Level, str] = {
+    "always": "every accepted job is on disk before its 202",
+    "everysec": "a power cut can lose the last second or two of accepted jobs",
+    "append": "Redis keeps a log, but a power cut can lose what the system had not yet written",
+    "snapshots": "a crash loses every job accepted since the last snapshot",
+    "none": "a restart loses every job",
+    "unknown": "Redis would not tell how it persists",
+}
+
+
+class Durability(msgspec.Struct, frozen=True):
+    level: Level
+    eviction: str | None
+    version: str
+
+    @staticmethod
+    def of(client: Client) -> "Durability":
+        info = client.info()
+        try:
+            config = client.config_get("appendfsync", "save")
+        except redis.ResponseError:
+            # Hosted services often switch CONFIG off.
+            config = {}
+        level: Level = "unknown"
+        if info.get("aof_enabled") and config:
+            level = config["appendfsync"] if config["appendfsync"] in MEANING else "append"
+        elif info.get("aof_enabled") == 0:
+            level = "snapshots" if config.get("save") else "none"
+        policy = info.get("maxmemory_policy", "noeviction")
+        return Durability(level, None if policy == "noeviction" else policy, str(info["redis_version"]))
+
+    def faults(self, settings: Settings) -> list[str]:
+        """The reasons not to serve from this Redis."""
+        found = []
+        if int(self.version.split(".")[0]) < 7:
+            found.append(f"Redis is version {self.version}, and cutlayer needs 7 or later.")
+        if self.eviction:
+            found.append(f"Redis can evict jobs: its maxmemory-policy is {self.eviction}. Set it to noeviction.")
+        if self.level in {"snapshots", "none"} and not settings.accept_volatile_redis:
+            found.append(
+                f"Redis does not persist each job: {MEANING[self.level]}. Set `appendonly yes` and "
+                "`appendfsync always`, or accept the loss with CUTLAYER_ACCEPT_VOLATILE_REDIS=1."
+            )
+        return found
+
+
+def require_durable(client: Client, settings: Settings) -> None:
+    if faults := Durability.of(client).faults(settings):
+        raise CutlayerError(" ".join(faults))

@@ -1,0 +1,155 @@
+"""The queue. Only this module and its Lua scripts touch jobs in Redis; each method is one script."""
+
+import enum
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import redis
+
+from cutlayer.service.connection import Client, call, script
+from cutlayer.service.doorbell import Doorbell
+from cutlayer.service.records import Job
+from cutlayer.service.settings import Settings
+
+ENDED_CHANNEL = "cl:ended:"
+_batch_decoder = msgspec.json.Decoder(list[Job])
+
+
+class Refusal(enum.Enum):
+    KEY_FULL = -1
+    SUBJECT_FULL = -2
+    REDIS_FULL = -3
+
+
+class Batch(NamedTuple):
+    """Jobs for one head, leased under `token`."""
+
+    token: str
+    claimed: int
+    pool: str
+    more: bool
+    jobs: list[Job]
+    features: list[bytes]
+
+
+class Done(NamedTuple):
+    """What became of a batch, by job id: results as JSON, or an error message. Jobs left out are queued again."""
+
+    token: str
+    outcomes: Mapping[str, bytes | str]
+
+
+class Depth(msgspec.Struct):
+    unfinished: int
+    oldest_seconds: float
+
+
+def head_of(job: Job) -> str:
+    """The name under which `claim` takes a head's limit."""
+    return f"{job.model}:{job.version}:{job.head}"
+
+
+class Jobs:
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self.client = client
+        self.settings = settings
+        self.doorbell = Doorbell(settings)
+        self.ttl = round(settings.result_seconds * 1000)
+        self.lease = round(settings.lease_seconds * 1000)
+
+    def submit(self, submissions: Sequence[tuple[Job, bytes]]) -> list[Job | Refusal]:
+        """Store jobs with their features. Where an id is taken, the answer is the job that has it."""
+        arguments = [part for job, features in submissions for part in (msgspec.json.encode(job), features)]
+        commands = [script("job_submit", self.settings.key_jobs, self.settings.subject_jobs, *arguments)]
+        if self.settings.replicas:
+            commands.append(("WAIT", self.settings.replicas, 2000))
+        (now, ring, answers), *replicated = call(self.client, *commands)
+        self.doorbell.ring(ring)
+        if replicated and replicated[0] < self.settings.replicas:
+            raise redis.TimeoutError(f"Only {replicated[0]} of {self.settings.replicas} replicas have the jobs.")
+        outcomes: list[Job | Refusal] = []
+        for (job, _), answer in zip(submissions, answers, strict=True):
+            job.created = now
+            outcomes.append(job if answer == 1 else Refusal(answer) if isinstance(answer, int) else Job.decode(answer))
+        return outcomes
+
+    def read(self, requests: Sequence[tuple[str, str]]) -> list[Job | None]:
+        """Read jobs by id. With each id comes a channel to send the job to when it ends, or ""."""
+        values = self._run("job_read", *(part for request in requests for part in request))
+        return [Job.decode(value) if value else None for value in values]
+
+    def cancel(self, job_id: str) -> Job | None:
+        value = self._run("job_cancel", job_id, self.ttl)
+        return Job.decode(value) if value else None
+
+    def erase(self, job_id: str) -> None:
+        self._run("job_erase", job_id)
+
+    def claim(
+        self,
+        token: str,
+        pools: Sequence[str],
+        limits: Mapping[str, int],
+        *,
+        suspects: bool = True,
+        linger: float = 0,
+        after: Done | None = None,
+    ) -> Batch | None:
+        """Lease a batch, waiting up to `linger` seconds for one. `after` is completed in the same round trip.
+
+        Redis runs the claim the moment a submission ends the wait, so the two share one write to disk.
+        """
+        commands = [self._completion(after)] if after else []
+        if linger:
+            commands.append(("BLPOP", *(f"cl:nudge:{pool}" for pool in pools), linger))
+        limits_json = msgspec.json.encode(limits)
+        commands.append(script("job_claim", token, self.lease, self.ttl, int(suspects), limits_json, *pools))
+        reply = call(self.client, *commands)[-1]
+        if reply is None:
+            return None
+        now, pool, more, ring, jobs, features = reply
+        if ring:
+            self.doorbell.ring([pool])
+        return Batch(token, now, pool.decode(), bool(more), _batch_decoder.decode(jobs), features)
+
+    def complete(self, done: Done) -> int:
+        """Record a batch's outcomes, and return how many jobs were still its holder's to end."""
+        ended: int = call(self.client, self._completion(done))[0]
+        return ended
+
+    def renew(self, tokens: Sequence[str]) -> None:
+        self._run("job_renew", self.lease, *tokens)
+
+    def sweep(self) -> None:
+        self.doorbell.ring(self._run("job_sweep", self.lease, self.ttl, self.settings.max_memory_bytes))
+
+    def waiting(self, pools: Sequence[str]) -> bool:
+        return bool(self.client.exists(*(f"cl:{kind}:{pool}" for pool in pools for kind in ("lanes", "suspects"))))
+
+    def depths(self) -> dict[str, Depth]:
+        return {pool.decode(): Depth(count, age / 1000) for pool, count, age in sorted(self._run("job_depths"))}
+
+    def ready(self) -> bool:
+        """Whether a submission would get an answer: it takes the same path as one, with no job."""
+        self.submit([])
+        return self.room() is not None
+
+    def room(self) -> int | None:
+        """The bytes left for new jobs, or None before the first sweep."""
+        room, held = self.client.hmget("cl:load", "room", "bytes")
+        return None if room is None else int(room) - int(held or 0)
+
+    def totals(self) -> dict[tuple[str, int], dict[str, int]]:
+        """For each model and version: its ended jobs by status, and under `last` when the latest ended."""
+        totals: dict[tuple[str, int], dict[str, int]] = {}
+        for field, value in self.client.hgetall("cl:totals").items():
+            model, version, status = field.decode().split(":")
+            totals.setdefault((model, int(version)), {})[status] = int(value)
+        return totals
+
+    def _completion(self, done: Done) -> tuple[Any, ...]:
+        return script("job_complete", done.token, self.ttl, *(part for pair in done.outcomes.items() for part in pair))
+
+    def _run(self, name: str, *arguments: Any) -> Any:
+        return call(self.client, script(name, *arguments))[0]

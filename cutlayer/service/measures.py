@@ -1,0 +1,35 @@
+"""Histograms that workers add to and the web process reports. Redis keeps their counts, as fields of one hash."""
+
+import bisect
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping
+
+_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 5, 30, 300)
+HISTOGRAMS: dict[str, tuple[str, tuple[float, ...]]] = {
+    "batch_rows": ("Rows in each batch.", (1, 4, 16, 64, 256, 1024, 4096)),
+    "queue_seconds": ("How long the oldest job of each batch had waited.", _SECONDS),
+    "head_seconds": ("Time in the head, for each batch.", _SECONDS),
+    "encode_seconds": ("Time spent writing results, for each batch.", _SECONDS),
+}
+
+
+class Measures:
+    def __init__(self) -> None:
+        self.counts: defaultdict[str, float] = defaultdict(float)
+
+    def observe(self, pool: str, **values: float) -> None:
+        for name, value in values.items():
+            self.counts[f"{name}:{pool}:{bisect.bisect_left(HISTOGRAMS[name][1], value)}"] += 1
+            self.counts[f"{name}:{pool}:sum"] += value
+
+    def take(self) -> dict[str, float]:
+        counts, self.counts = self.counts, defaultdict(float)
+        return dict(counts)
+
+
+def histogram(counts: Mapping[str, float], name: str, pool: str) -> tuple[list[tuple[str, float]], float]:
+    """Cumulative buckets and the sum, as Prometheus wants them."""
+    bounds = [*map(str, HISTOGRAMS[name][1]), "+Inf"]
+    totals = itertools.accumulate(counts.get(f"{name}:{pool}:{index}", 0) for index in range(len(bounds)))
+    return list(zip(bounds, totals, strict=True)), counts.get(f"{name}:{pool}:sum", 0)

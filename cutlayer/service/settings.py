@@ -1,0 +1,67 @@
+"""The service's settings. Each is read from the `CUTLAYER_` variable of its name."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from cutlayer.errors import InputError
+
+Count = Annotated[int, msgspec.Meta(ge=1)]
+Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+
+
+class Settings(msgspec.Struct, frozen=True):
+    home: str = ".cutlayer"
+    redis_url: str = ""
+    redis_ca: str = ""
+    replicas: Annotated[int, msgspec.Meta(ge=0)] = 0
+    accept_volatile_redis: bool = False
+    store: str = ""
+    publisher: str = ""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    web_processes: Count = 1
+    cors_origins: tuple[str, ...] = ()
+
+    max_body_bytes: Count = 16 << 20
+    max_rows: Count = 10_000
+    max_memory_bytes: Count = 2 << 30
+    max_parked: Count = 10_000
+    key_jobs: Count = 100_000
+    key_rate: Count = 20_000
+    subject_jobs: Count = 1_000
+    subject_rate: Count = 200
+    body_seconds: Seconds = 30
+    result_seconds: Seconds = 24 * 3600
+    rewrite_seconds: Seconds = 1800
+
+    pools: tuple[str, ...] = ("default",)
+    device: str = "auto"
+    max_heads: Count = 16
+    lease_seconds: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 5
+    run_seconds: Seconds = 600
+
+    webhook_allow_hosts: tuple[str, ...] = ()
+    webhook_seconds: Seconds = 15
+    # The schedule that Standard Webhooks recommends: a little over three days in all.
+    webhook_retries: tuple[Seconds, ...] = (5, 300, 1800, 7200, 18_000, 36_000, 50_400, 72_000, 86_400)
+
+    @staticmethod
+    def load(environ: Mapping[str, str] = os.environ) -> "Settings":
+        values = {}
+        for field in msgspec.structs.fields(Settings):
+            variable = "REDIS_URL" if field.name == "redis_url" else f"CUTLAYER_{field.name.upper()}"
+            if text := environ.get(variable, "").strip():
+                value = text.replace(",", " ").split() if isinstance(field.default, tuple) else text
+                try:
+                    values[field.name] = msgspec.convert(value, field.type, strict=False)
+                except msgspec.ValidationError as error:
+                    raise InputError(f'{variable} cannot be "{text}": {error}.') from None
+        return Settings(**values)
+
+    @property
+    def home_path(self) -> Path:
+        return Path(self.home).expanduser().resolve()

@@ -1,0 +1,52 @@
+"""The release store: immutable files, named by their SHA-256, in a folder or behind an fsspec URL."""
+
+from pathlib import Path
+from typing import Any
+
+from cutlayer.errors import CutlayerError, TrustError
+from cutlayer.files import write_atomically
+from cutlayer.release import digest
+from cutlayer.service.settings import Settings
+
+
+class Store:
+    def __init__(self, settings: Settings) -> None:
+        self.url = settings.store.rstrip("/") if "://" in settings.store else None
+        # With a remote store, this folder is a cache.
+        self.folder = Path(settings.store) if settings.store and not self.url else settings.home_path / "releases"
+
+    def put(self, data: bytes) -> str:
+        name = digest(data)
+        if self.url:
+            self._remote("pipe_file", name, data)
+        else:
+            write_atomically(self.folder / name, data)
+        return name
+
+    def path(self, name: str) -> Path:
+        """A local file with this content, fetched first if need be."""
+        path = self.folder / name
+        if self.url and not path.exists():
+            write_atomically(path, _checked(name, self._remote("cat_file", name)))
+        return path
+
+    def read(self, name: str) -> bytes:
+        return _checked(name, self.path(name).read_bytes())
+
+    def _remote(self, method: str, name: str, *arguments: bytes) -> Any:
+        import fsspec
+
+        try:
+            filesystem, path = fsspec.url_to_fs(f"{self.url}/{name}")
+            return getattr(filesystem, method)(path, *arguments)
+        except ImportError as error:
+            raise CutlayerError(f"CUTLAYER_STORE needs a library: {error}. For S3, install cutlayer[s3].") from None
+        except Exception as error:
+            # Each fsspec backend raises its own client's errors.
+            raise OSError(f"The release store {self.url} failed on {name}: {error!r}") from error
+
+
+def _checked(name: str, data: bytes) -> bytes:
+    if digest(data) != name:
+        raise TrustError(f"The file {name} in the release store has been changed. Publish its release again.")
+    return data

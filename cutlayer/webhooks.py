@@ -1,0 +1,39 @@
+"""Webhook signatures, as the Standard Webhooks specification defines them."""
+
+import base64
+import hmac
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from cutlayer.errors import InputError, TrustError
+
+TOLERANCE_SECONDS = 300
+
+
+def signature(secret: str, message_id: str, timestamp: int, body: bytes) -> str:
+    try:
+        key = base64.b64decode(secret.removeprefix("whsec_"), validate=True)
+    except ValueError:
+        key = b""
+    if not key:
+        raise InputError("That is not a webhook secret. One starts with whsec_; `cutlayer keys create` shows it.")
+    return "v1," + base64.b64encode(hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")).decode()
+
+
+def verify_webhook(body: bytes, headers: Mapping[str, str], secret: str) -> dict[str, Any]:
+    """Return a webhook's event, or raise TrustError. `body` is the request's exact bytes, not parsed JSON."""
+    lowered = {name.lower(): value for name, value in headers.items()}
+    try:
+        message_id, timestamp = lowered["webhook-id"], int(lowered["webhook-timestamp"])
+        given = lowered["webhook-signature"].split()
+    except (KeyError, ValueError):
+        raise TrustError("The webhook lacks a webhook-id, webhook-timestamp or webhook-signature header.") from None
+    if abs(int(time.time()) - timestamp) > TOLERANCE_SECONDS:
+        raise TrustError("The webhook's timestamp is over five minutes off. It may be a replay.")
+    expected = signature(secret, message_id, timestamp, body).encode()
+    if not any(hmac.compare_digest(expected, candidate.encode(errors="replace")) for candidate in given):
+        raise TrustError("The webhook's signature does not match. Check the secret, and pass the body's exact bytes.")
+    return msgspec.json.decode(body, type=dict[str, Any])

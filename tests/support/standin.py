@@ -1,0 +1,42 @@
+"""The real Celery app, with heads that misbehave when a row's first feature asks them to."""
+
+import os
+import signal
+import time
+
+import torch
+
+from cutlayer import heads
+from cutlayer.workers.celery import app
+from tests.support.releases import HUNGRY, POISON, RAISE, SLEEP
+
+__all__ = ["app"]
+real_load = heads.load
+
+
+def load(*arguments):
+    head = real_load(*arguments)
+
+    def run(rows, k):
+        marks = rows[:, 0].tolist()
+        if path := os.environ.get("STANDIN_RUNS"):
+            with open(path, "a") as runs:  # noqa: PTH123
+                runs.write("".join(f"{os.getpid()} {len(rows)} {row[0]:g} {row[2]:g}\n" for row in rows.tolist()))
+        if POISON in marks:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if RAISE in marks:
+            raise ValueError(f"cannot handle {rows.tolist()}")
+        if HUNGRY in marks and len(rows) > 4:
+            raise torch.OutOfMemoryError
+        if SLEEP in marks:
+            time.sleep(rows[marks.index(SLEEP), 1].item())
+        if pause := os.environ.get("STANDIN_SECONDS"):
+            # As a GPU does: a time for each batch, and one for each row, with the CPU free meanwhile.
+            each_batch, each_row = map(float, pause.split())
+            time.sleep(each_batch + each_row * len(rows))
+        return head(rows, k)
+
+    return run
+
+
+heads.load = load

@@ -1,0 +1,77 @@
+"""The Celery app: `celery -A cutlayer.workers worker`. Its one task is the doorbell."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from celery import Celery, signals
+
+from cutlayer.service import logs
+from cutlayer.service.connection import broker_settings
+from cutlayer.service.doorbell import QUEUE_PREFIX, TASK
+from cutlayer.service.settings import Settings
+
+if TYPE_CHECKING:
+    from cutlayer.workers.worker import Worker
+
+settings = Settings.load()
+app = Celery("cutlayer")
+app.conf.update(
+    broker_settings(settings),
+    broker_connection_max_retries=None,
+    broker_connection_retry_on_startup=True,
+    broker_channel_error_retry=True,
+    task_queues={
+        name: {"exchange": name, "routing_key": name} for name in (QUEUE_PREFIX + pool for pool in settings.pools)
+    },
+    task_ignore_result=True,
+    # With a late acknowledgement a busy worker takes no second ring, which an idle one could answer.
+    task_acks_late=True,
+    worker_prefetch_multiplier=1,
+    worker_cancel_long_running_tasks_on_connection_loss=False,
+    # CUDA does not survive a fork, and the solo pool answers no ping while a task runs.
+    worker_pool="threads",
+    worker_concurrency=1,
+)
+
+
+@functools.cache
+def _worker() -> "Worker":
+    # Imported late, so that `celery inspect` and Flower need no torch.
+    from cutlayer.workers.worker import Worker
+
+    queues = app.amqp.queues.consume_from
+    return Worker(settings, [name.removeprefix(QUEUE_PREFIX) for name in queues if name.startswith(QUEUE_PREFIX)])
+
+
+def drain(pool: str) -> None:
+    """Answer a ring. The worker serves all of its pools, whichever one was rung."""
+    _worker().drainer.drain()
+
+
+def _configure_logs(**_: Any) -> None:
+    logs.configure("worker", settings)
+
+
+def _start(instance: Any, **_: Any) -> None:
+    try:
+        if "prefork" in str(instance.pool_cls):
+            raise ValueError("cutlayer's worker cannot use Celery's prefork pool. Leave out --pool.")
+        _worker().start()
+    except Exception as error:
+        # Celery logs any other exception from a signal handler, and carries on.
+        raise SystemExit(f"cutlayer: {error}") from None
+
+
+def _stop(**_: Any) -> None:
+    _worker().drainer.stopping.set()
+
+
+def _close(**_: Any) -> None:
+    _worker().close()
+
+
+app.task(name=TASK)(drain)
+signals.setup_logging.connect(_configure_logs)
+signals.celeryd_after_setup.connect(_start)
+signals.worker_shutting_down.connect(_stop)
+signals.worker_shutdown.connect(_close)

@@ -1,0 +1,135 @@
+"""The loop that a ring starts: claim a batch, run its head, complete it, and linger when there is none."""
+
+import logging
+import os
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import redis
+
+from cutlayer.service.jobs import Batch, Done, Jobs
+from cutlayer.service.logs import fields
+from cutlayer.service.measures import Measures
+from cutlayer.workers.head import DeviceLost
+from cutlayer.workers.shelf import Shelf
+
+log = logging.getLogger(__name__)
+Reply = TypeVar("Reply")
+
+LINGER_SECONDS = 5
+BLOCK_SECONDS = 0.25
+SLICE_SECONDS = 60
+EXIT_SOFTWARE = 70
+
+
+def abandon(reason: str) -> None:
+    """End the process at once. Its leases run out, and its supervisor starts another."""
+    log.critical(reason)
+    os._exit(EXIT_SOFTWARE)
+
+
+class Drainer:
+    def __init__(self, jobs: Jobs, shelf: Shelf, pools: Sequence[str]) -> None:
+        self.jobs = jobs
+        self.shelf = shelf
+        self.pools = deque(pools)
+        self.measures = Measures()
+        self.stopping = threading.Event()
+        self.draining = threading.Lock()
+        self.helping = threading.Lock()
+        self.device = threading.Lock()
+        # Set while more than a batch waits. A second thread then claims and encodes while the first is in the head.
+        self.backlog = threading.Event()
+        # The tokens to renew, and when the head now running began.
+        self.held: set[str] = set()
+        self.running_since: float | None = None
+
+    def drain(self) -> None:
+        """Serve until nothing has come for a while, or the time slice ends. While jobs wait, a ring waits too."""
+        with self.draining:
+            started = time.monotonic()
+
+            def wanted(idle: float) -> bool:
+                return idle < LINGER_SECONDS and time.monotonic() - started < SLICE_SECONDS
+
+            try:
+                self._serve(wanted, lead=True)
+            finally:
+                self.backlog.clear()
+
+    def help(self) -> None:
+        if self.backlog.wait(1):
+            with self.helping:
+                self._serve(lambda idle: not idle and self.backlog.is_set(), lead=False)
+
+    def _serve(self, wanted: Callable[[float], bool], lead: bool) -> None:
+        done: Done | None = None
+        idle, linger, mine = 0.0, 0.0, set()
+        try:
+            while not self.stopping.is_set() and wanted(idle):
+                token = secrets.token_hex(8)
+                mine.add(token)
+                self.held.add(token)
+                batch = self._claim(token, lead, linger, done)
+                self.held -= mine - {token}
+                mine = {token}
+                # A suspect must run alone, so the second thread stays out of its way.
+                if batch and batch.more and batch.jobs and batch.jobs[0].deaths is None:
+                    self.backlog.set()
+                else:
+                    self.backlog.clear()
+                done = self._run(batch) if batch else None
+                idle = 0 if batch else idle + BLOCK_SECONDS
+                linger = BLOCK_SECONDS if lead and not (batch and batch.more) else 0
+            if last := done:
+                self._persist(lambda: self.jobs.complete(last))
+        finally:
+            self.held -= mine
+
+    def _claim(self, token: str, lead: bool, linger: float, after: Done | None) -> Batch | None:
+        self.pools.rotate()
+        pools, limits = list(self.pools), self.shelf.limits()
+        return self._persist(lambda: self.jobs.claim(token, pools, limits, suspects=lead, linger=linger, after=after))
+
+    def _run(self, batch: Batch) -> Done:
+        head = self._persist(lambda: self.shelf.for_job(batch.jobs[0])) if batch.jobs else None
+        if head is None:
+            return Done(batch.token, {})
+        with self.device:
+            self.running_since = started = time.monotonic()
+            try:
+                parts = head.run(batch.jobs, batch.features)
+            except DeviceLost as error:
+                abandon(str(error))
+            finally:
+                self.running_since = None
+        ran = time.monotonic()
+        outcomes = {job_id: outcome for part in parts for job_id, outcome in head.encode(*part).items()}
+        rows = sum(job.rows for job in batch.jobs)
+        self.measures.observe(
+            batch.pool,
+            batch_rows=rows,
+            queue_seconds=(batch.claimed - batch.jobs[0].created) / 1000,
+            head_seconds=ran - started,
+            encode_seconds=time.monotonic() - ran,
+        )
+        log.info("ran", extra=fields(model=batch.jobs[0].model, rows=rows, jobs=list(outcomes)))
+        return Done(batch.token, outcomes)
+
+    def _persist(self, call: Callable[[], Reply]) -> Reply | None:
+        """Repeat a call through an outage, so that finished work is not thrown away. Gives up only when stopping."""
+        failures = 0
+        while True:
+            try:
+                return call()
+            except redis.RedisError as error:
+                if not failures:
+                    log.warning("Redis failed, and will be tried again: %s", error)
+                failures += 1
+                if self.stopping.is_set() and failures > 10:
+                    return None
+                time.sleep(0.2)

@@ -1,0 +1,129 @@
+"""A head on its device: rows of features in, each job's results out."""
+
+import logging
+import time
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+import torch
+from torch import nn
+
+from cutlayer.errors import CutlayerError
+from cutlayer.release import HeadSpec
+from cutlayer.service.logs import fields
+from cutlayer.service.records import Job
+from cutlayer.wire import Array, FeatureSpec
+from cutlayer.workers.devices import is_usable
+
+log = logging.getLogger(__name__)
+
+FIRST_ROWS, FEWEST_ROWS, MOST_ROWS = 256, 32, 4096
+# A full batch that is quicker than this doubles the next; one slower than this halves it.
+QUICK_SECONDS, SLOW_SECONDS = 0.004, 1.0
+
+# The best scores of each row, and their labels' indices.
+Ranked = tuple[Array, Array]
+
+
+class DeviceLost(CutlayerError):
+    """The device no longer works in this process."""
+
+
+class Scored(msgspec.Struct, gc=False):
+    label: str
+    score: float
+
+
+class Result(msgspec.Struct, gc=False):
+    label: str | None
+    score: float
+    top: list[Scored]
+
+
+class Head:
+    def __init__(self, module: nn.Module, spec: HeadSpec, features: FeatureSpec, device: str) -> None:
+        self.module = module
+        self.labels = np.array(spec.labels, dtype=object)
+        self.threshold = spec.threshold
+        self.features = features
+        self.device = device
+        # The rows to claim for a batch, and the most that have fitted in the device's memory.
+        self.batch_rows = FIRST_ROWS
+        self.fitting_rows = MOST_ROWS
+
+    def warm(self) -> None:
+        """Run once, so that the first job does not pay for start-up and a head that cannot run is found now."""
+        rows = self.features.decode(bytearray(2 * self.features.row_bytes))
+        self._rank(rows, len(self.labels[:2]))
+
+    def run(self, jobs: Sequence[Job], features: Sequence[bytes]) -> list[tuple[Sequence[Job], Ranked | str]]:
+        """Rank the jobs' rows together. If that fails, halve the batch until the failure is one job's alone."""
+        try:
+            rows = self.features.decode(bytearray().join(features))
+            started = time.perf_counter()
+            ranked = self._rank(rows, max(job.top_k for job in jobs))
+            self._adapt(len(rows), time.perf_counter() - started)
+        except Exception as error:
+            if not is_usable(self.device):
+                raise DeviceLost(f"{self.device} failed: {type(error).__name__}") from None
+            # The error's text is left out of the result and the log, because it can quote features.
+            reason = f"The head failed on this job's features, with {type(error).__name__}."
+        else:
+            return [(jobs, ranked)]
+        if len(jobs) == 1:
+            log.warning(reason, extra=fields(jobs=[jobs[0].id]))
+            return [(jobs, reason)]
+        half = len(jobs) // 2
+        return self.run(jobs[:half], features[:half]) + self.run(jobs[half:], features[half:])
+
+    def encode(self, jobs: Sequence[Job], ranked: Ranked | str) -> dict[str, bytes | str]:
+        """Each job's results as JSON, or why it has none."""
+        if isinstance(ranked, str):
+            return dict.fromkeys((job.id for job in jobs), ranked)
+        finite = np.isfinite(ranked[0].sum(axis=1)).tolist()
+        scores, width = ranked[0].astype(np.float64).round(6).ravel().tolist(), ranked[0].shape[1]
+        scored = list(map(Scored, self.labels[ranked[1]].ravel().tolist(), scores))
+        outcomes: dict[str, bytes | str] = {}
+        row, least = 0, -np.inf if self.threshold is None else self.threshold
+        for job in jobs:
+            if all(finite[row : row + job.rows]):
+                tops = [scored[at : at + job.top_k] for at in range(row * width, (row + job.rows) * width, width)]
+                results = [Result(top[0].label if top[0].score >= least else None, top[0].score, top) for top in tops]
+                outcomes[job.id] = msgspec.json.encode(results)
+            else:
+                outcomes[job.id] = "The head's scores for this job's features are not finite."
+            row += job.rows
+        return outcomes
+
+    def _rank(self, rows: Array, k: int) -> Ranked:
+        if len(rows) <= self.fitting_rows:
+            try:
+                return self._rank_at_once(rows, k)
+            except torch.OutOfMemoryError:
+                if len(rows) == 1:
+                    raise
+            # Outside the handler, whose traceback keeps the failed run's tensors alive.
+            self.fitting_rows = len(rows) // 2
+            self.batch_rows = min(self.batch_rows, self.fitting_rows)
+            log.warning("The device ran out of memory. Batches now hold %d rows at most", self.fitting_rows)
+        step = self.fitting_rows
+        parts = [self._rank(rows[start : start + step], k) for start in range(0, len(rows), step)]
+        return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
+
+    def _rank_at_once(self, rows: Array, k: int) -> Ranked:
+        with torch.inference_mode():
+            scores, indices = self.module(torch.from_numpy(rows).to(self.device), k)
+            if self.device != "cpu":
+                # One transfer back: the indices travel as the bits of floats.
+                scores, bits = torch.stack([scores, indices.int().view(torch.float32)]).cpu()
+                indices = bits.view(torch.int32)
+        if scores.shape != (len(rows), k):
+            raise ValueError("The head did not return one row of scores for each row of features.")
+        return scores.numpy(), indices.numpy()
+
+    def _adapt(self, rows: int, seconds: float) -> None:
+        if rows >= self.batch_rows and seconds < QUICK_SECONDS:
+            self.batch_rows = min(self.batch_rows * 2, self.fitting_rows)
+        elif rows * 2 > self.batch_rows > FEWEST_ROWS and seconds > SLOW_SECONDS:
+            self.batch_rows //= 2

@@ -1,0 +1,117 @@
+"""The heads that a worker holds in memory: a bounded set, loaded from the release store and checked."""
+
+import logging
+import threading
+import time
+from collections import OrderedDict
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from cutlayer import heads
+from cutlayer.errors import CutlayerError, TrustError
+from cutlayer.release import HeadSpec, Index
+from cutlayer.service.connection import Client
+from cutlayer.service.fleet import Staged
+from cutlayer.service.jobs import head_of
+from cutlayer.service.models import Models
+from cutlayer.service.records import Job
+from cutlayer.service.rollout import TRUSTED_FILE
+from cutlayer.service.settings import Settings
+from cutlayer.service.store import Store
+from cutlayer.signing import Signed, parse_publishers, verify
+from cutlayer.workers.head import FIRST_ROWS, Head
+
+log = logging.getLogger(__name__)
+RETRY_SECONDS = 5
+
+
+def explain(error: BaseException) -> str:
+    return (str(error) if isinstance(error, CutlayerError | OSError) else f"{type(error).__name__}: {error}")[:500]
+
+
+class Shelf:
+    def __init__(self, client: Client, settings: Settings, device: str) -> None:
+        self.models = Models(client)
+        self.store = Store(settings)
+        self.settings = settings
+        self.device = device
+        self.lock = threading.Lock()
+        self.loader = ThreadPoolExecutor(1, "loader")
+        # Heads by release and name, least recently used first; and which of them each queue's jobs use.
+        self.loaded: OrderedDict[tuple[str, str], Head] = OrderedDict()
+        self.routes: dict[str, tuple[str, str]] = {}
+        # Heads that would not load: when that was found, and why.
+        self.broken: dict[str, tuple[float, str]] = {}
+
+    def limits(self) -> dict[str, int]:
+        """The rows to claim for each head. A head that would not load is left alone for a while."""
+        with self.lock:
+            limits = {name: self.loaded[place].batch_rows for name, place in self.routes.items()}
+            resting = {name: 0 for name, (at, _) in self.broken.items() if time.monotonic() - at < RETRY_SECONDS}
+        return {"": FIRST_ROWS, **limits, **resting}
+
+    def faults(self) -> dict[str, str]:
+        with self.lock:
+            self.broken = {name: fault for name, fault in self.broken.items() if time.monotonic() - fault[0] < 30}
+            return {name: reason for name, (_, reason) in self.broken.items()}
+
+    def for_job(self, job: Job) -> Head | None:
+        """The job's head, or None if it will not load here. Its jobs then wait: another worker may do better."""
+        name = head_of(job)
+        with self.lock:
+            if place := self.routes.get(name):
+                self.loaded.move_to_end(place)
+                return self.loaded[place]
+        version = self.models.require(job.model).version(job.version)
+        place = (version.release, job.head)
+        try:
+            head = self.loaded.get(place) or self.load(job.model, version.release, version.signed, job.head).result()
+        except Exception as error:
+            log.error("The head %s will not load: %s", name, explain(error))
+            with self.lock:
+                self.broken[name] = (time.monotonic(), explain(error))
+            return None
+        with self.lock:
+            self.broken.pop(name, None)
+            if place in self.loaded:
+                self.routes[name] = place
+        return head
+
+    def load(self, model: str, release: str, signed: Signed, only: str | None = None) -> "Future[Head]":
+        """Load and warm a release's heads, or one of them, while the others go on serving."""
+
+        def work() -> Head:
+            index = Index.read(self.store.read(release))
+            specs = [spec for spec in index.heads if only in {None, spec.name}]
+            for spec in specs:
+                self._check(spec, model, release, signed)
+            return [self._place(release, index, spec) for spec in specs][0]  # noqa: RUF015
+
+        return self.loader.submit(work)
+
+    def stage(self, staged: Staged) -> "Future[Head]":
+        return self.load(staged.model, staged.release, staged.signed)
+
+    def _check(self, spec: HeadSpec, model: str, release: str, signed: Signed) -> None:
+        """An exported head can run code as it loads. The statement names the release, and that names the head."""
+        if spec.kind != "exported":
+            return
+        path = self.settings.home_path / TRUSTED_FILE
+        trusted = parse_publishers(self.settings.publisher or (path.read_text() if path.exists() else ""))
+        if not trusted:
+            raise TrustError("A package() head can run code, so this worker needs CUTLAYER_PUBLISHER to check it.")
+        if verify(signed, trusted, model).release != release:
+            raise TrustError("The publisher's signature is for another release.")
+
+    def _place(self, release: str, index: Index, spec: HeadSpec) -> Head:
+        place = (release, spec.name)
+        if not (head := self.loaded.get(place)):
+            module = heads.load(spec, self.store.read(spec.weights), index.features, self.device)
+            head = Head(module, spec, index.features, self.device)
+            head.warm()
+        with self.lock:
+            self.loaded[place] = head
+            self.loaded.move_to_end(place)
+            while len(self.loaded) > self.settings.max_heads:
+                self.loaded.popitem(last=False)
+            self.routes = {name: place for name, place in self.routes.items() if place in self.loaded}
+        return head

@@ -1,0 +1,135 @@
+"""The webhooks process: leases due deliveries, sends them side by side, and schedules their retries."""
+
+import asyncio
+import contextlib
+import logging
+import random
+import secrets
+import signal
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import redis
+
+from cutlayer.service import logs
+from cutlayer.service.connection import connect
+from cutlayer.service.deliveries import Attempt, Deliveries, Due, Outcome
+from cutlayer.service.keys import Key, Keys, live
+from cutlayer.service.settings import Settings
+from cutlayer.workers.sender import Sender
+
+log = logging.getLogger("cutlayer.workers.webhooks")
+
+MOST_IN_FLIGHT = 2048
+# Once half of the places are taken, each receiver gets only a few, so hanging ones cannot take the rest.
+EACH_WHEN_FREE, EACH_WHEN_BUSY = 128, 2
+LONGEST_RETRY_AFTER = 24 * 3600
+
+
+def judge(due: Due, attempt: Attempt, retry_after: float, schedule: Sequence[float]) -> Outcome:
+    if attempt.status and 200 <= attempt.status < 300:
+        return Outcome(due, attempt, "delivered")
+    if attempt.status == 410 or due.tries >= len(schedule):
+        return Outcome(due, attempt, "failed")
+    # Jitter keeps deliveries that failed together from coming back together.
+    wait = max(schedule[due.tries] * random.uniform(0.9, 1.1), min(retry_after, LONGEST_RETRY_AFTER))
+    return Outcome(due, attempt, "pending", wait)
+
+
+class Dispatcher:
+    def __init__(self, settings: Settings) -> None:
+        client = connect(settings)
+        self.settings = settings
+        self.deliveries = Deliveries(client)
+        self.keys = Keys(client)
+        self.sender = Sender(settings)
+        self.in_flight: Counter[str] = Counter()
+        self.tasks: set[asyncio.Task[None]] = set()
+        self.outcomes: list[Outcome] = []
+        self.changed = asyncio.Event()
+        self.stopping = False
+        # Apart from the default executor, where slow name lookups could hold up Redis.
+        self.threads = ThreadPoolExecutor(2)
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(ThreadPoolExecutor(256))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, setattr, self, "stopping", True)
+        listener = asyncio.create_task(self._listen())
+        while not self.stopping:
+            await self.changed.wait()
+            self.changed.clear()
+            await self._step(claim=True)
+        # What is not answered in this time is sent again by the next process, once its lease has run out.
+        if self.tasks:
+            await asyncio.wait(self.tasks, timeout=3)
+        await self._step(claim=False)
+        await listener
+        await self.sender.close()
+
+    async def _listen(self) -> None:
+        """Start a step for each new delivery, and a few times a second for retries that fall due."""
+        failing = False
+        while not self.stopping:
+            try:
+                await asyncio.get_running_loop().run_in_executor(self.threads, self.deliveries.wait_for_new, 0.2)
+                failing = False
+            except redis.RedisError as error:
+                if not failing:
+                    log.warning("Redis failed, and will be tried again: %s", error)
+                failing = True
+                await asyncio.sleep(0.2)
+            self.changed.set()
+
+    async def _step(self, claim: bool) -> None:
+        outcomes, in_flight = list(self.outcomes), dict(self.in_flight)
+        with contextlib.suppress(redis.RedisError):
+            loop = asyncio.get_running_loop()
+            claimed = await loop.run_in_executor(self.threads, self._exchange, outcomes, in_flight, claim)
+            del self.outcomes[: len(outcomes)]
+            for due, key in claimed:
+                self.in_flight[due.job.receiver or ""] += 1
+                task = asyncio.create_task(self._deliver(due, key))
+                self.tasks.add(task)
+                task.add_done_callback(self.tasks.discard)
+            if claimed:
+                self.changed.set()
+
+    def _exchange(
+        self, outcomes: list[Outcome], in_flight: dict[str, int], claim: bool
+    ) -> list[tuple[Due, Key | None]]:
+        if outcomes:
+            self.deliveries.record(outcomes)
+        room = MOST_IN_FLIGHT - sum(in_flight.values())
+        if not claim or room <= 0:
+            return []
+        each = EACH_WHEN_FREE if room * 2 > MOST_IN_FLIGHT else EACH_WHEN_BUSY
+        lease = self.settings.webhook_seconds + self.settings.lease_seconds
+        due = self.deliveries.claim(secrets.token_hex(8), lease, min(room, 128), each, in_flight)
+        return list(zip(due, self.keys.get_many([item.job.key for item in due]), strict=True)) if due else []
+
+    async def _deliver(self, due: Due, key: Key | None) -> None:
+        try:
+            attempt, retry_after = await self.sender.send(due, live(key.webhook_secrets) if key else [])
+            outcome = judge(due, attempt, retry_after, self.settings.webhook_retries)
+            self.outcomes.append(outcome)
+            details = logs.fields(jobs=[due.job.id], delivery=due.id, status=attempt.status, error=attempt.error)
+            log.info("webhook %s", outcome.status, extra=details)
+        finally:
+            receiver = due.job.receiver or ""
+            self.in_flight[receiver] -= 1
+            if not self.in_flight[receiver]:
+                del self.in_flight[receiver]
+            self.changed.set()
+
+
+async def main() -> None:
+    settings = Settings.load()
+    logs.configure("webhooks", settings)
+    await Dispatcher(settings).run()
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

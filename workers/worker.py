@@ -1,0 +1,114 @@
+"""One worker process: its drainer, and the chores that run beside it."""
+
+import contextlib
+import functools
+import gc
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+
+import redis
+import torch
+
+from cutlayer.service.connection import connect
+from cutlayer.service.durability import require_durable
+from cutlayer.service.fleet import Fleet, WorkerReport
+from cutlayer.service.jobs import Jobs
+from cutlayer.service.logs import fields
+from cutlayer.service.settings import Settings
+from cutlayer.service.timers import SWEEP_SECONDS, repeat
+from cutlayer.workers import devices
+from cutlayer.workers.drainer import Drainer, abandon
+from cutlayer.workers.head import Head
+from cutlayer.workers.shelf import Shelf, explain
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(self, settings: Settings, pools: Sequence[str]) -> None:
+        self.settings = settings
+        self.pools = list(pools)
+        self.name = f"{socket.gethostname()}-{os.getpid()}"
+        self.device = devices.choose(settings.device)[0]
+        self.client = connect(settings)
+        self.jobs = Jobs(self.client, settings)
+        self.fleet = Fleet(self.client)
+        self.shelf = Shelf(self.client, settings, self.device)
+        self.drainer = Drainer(self.jobs, self.shelf, pools)
+        self.closed = threading.Event()
+        self.warming: dict[str, Future[Head]] = {}
+        self.rates: dict[str, float] = {}
+        self.reported = time.monotonic()
+        self.unanswered = False
+
+    def start(self) -> None:
+        if "OMP_NUM_THREADS" not in os.environ:
+            # torch's threads spin while they wait. With few cores that starves the web process and Redis.
+            torch.set_num_threads(max(1, torch.get_num_threads() // 2))
+        with contextlib.suppress(redis.RedisError):
+            require_durable(self.client, self.settings)
+            served = [model for model in self.shelf.models.all() if model.pool in self.pools]
+            for model in served[: self.settings.max_heads]:
+                self.shelf.load(model.name, model.current.release, model.current.signed)
+        chores = [
+            (self.renew, self.settings.lease_seconds / 5),
+            (self.jobs.sweep, SWEEP_SECONDS),
+            (self.report, 0.25),
+            (self.rescue, 0.5),
+            (self.drainer.help, 0),
+        ]
+        for chore, seconds in chores:
+            pause = functools.partial(self.closed.wait, seconds)
+            threading.Thread(target=repeat, args=(chore, pause), name=chore.__name__, daemon=True).start()
+        gc.freeze()
+        log.info("started", extra=fields(worker=self.name, device=self.device, pools=self.pools))
+
+    def close(self) -> None:
+        self.drainer.stopping.set()
+        self.shelf.loader.shutdown(wait=False)
+        # Leases are renewed until both threads have completed the batch in hand.
+        with self.drainer.draining, self.drainer.helping:
+            self.closed.set()
+        with contextlib.suppress(redis.RedisError):
+            self.fleet.add_measures(self.drainer.measures.take())
+            self.fleet.leave(self.name)
+
+    def renew(self) -> None:
+        since = self.drainer.running_since
+        if since and time.monotonic() - since > self.settings.run_seconds:
+            abandon(f"A head has run for over CUTLAYER_RUN_SECONDS ({self.settings.run_seconds:g} s)")
+        if tokens := list(self.drainer.held):
+            self.jobs.renew(tokens)
+
+    def rescue(self) -> None:
+        """Drain without a ring when jobs go on waiting: a full Redis refuses rings, and Celery reconnects slowly."""
+        waiting = not self.drainer.draining.locked() and self.jobs.waiting(self.pools)
+        if waiting and self.unanswered:
+            self.drainer.drain()
+        self.unanswered = waiting and not self.unanswered
+
+    def report(self) -> None:
+        if self.drainer.stopping.is_set():
+            return
+        staged = [request for request in self.fleet.staged() if request.pool in self.pools]
+        self.warming = {request.id: self.warming.get(request.id) or self.shelf.stage(request) for request in staged}
+        warmed = {
+            request: explain(error) if (error := future.exception()) else ""
+            for request, future in self.warming.items()
+            if future.done()
+        }
+        elapsed = time.monotonic() - self.reported
+        if elapsed < 1 and not warmed and self.rates:
+            return
+        self.reported += elapsed
+        counts = self.drainer.measures.take()
+        for pool in self.pools:
+            rate = counts.get(f"batch_rows:{pool}:sum", 0) / max(elapsed, 0.25)
+            self.rates[pool] = round(0.6 * self.rates.get(pool, 0) + 0.4 * rate, 2)
+        self.fleet.add_measures(counts)
+        self.fleet.report(WorkerReport(self.name, self.pools, self.device, self.rates, warmed, self.shelf.faults()))
