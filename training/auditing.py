@@ -156,7 +156,8 @@ def _attack(
 @torch.no_grad()
 def answers(release: Release, head: HeadSpec, features: Array) -> Array:
     """The index of each row's label, or -1 for no match."""
-    module = heads.load(head, release.weights(head), release.index.features)
+    with torch.random.fork_rng():
+        module = heads.load(head, release.weights(head), release.index.features)
     scores, best = zip(*(module(part.float(), 1) for part in torch.tensor(features).split(256)), strict=True)
     matched = torch.cat(scores)[:, 0] >= (-torch.inf if head.threshold is None else head.threshold)
     return torch.where(matched, torch.cat(best)[:, 0], -1).numpy()

@@ -20,7 +20,7 @@ class TextBackbone(nn.Module):
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         states = self.model(input_ids=ids, attention_mask=mask).last_hidden_state
-        return F.normalize((states * mask[..., None]).sum(1)) * float(states.shape[2]) ** 0.5
+        return F.normalize((states * mask[..., None]).sum(1))
 
 
 class ImageBackbone(nn.Module):

@@ -15,8 +15,8 @@ from cutlayer.training.options import Columns
 # Anyone with a token can read the bundle's list of categories, so a value that few rows have stays out of it.
 MIN_CATEGORY_ROWS = 5
 MAX_CATEGORIES = 256
-# A number that is dressed up: 1,200 or $5 or 12% or (3.5).
-_AMOUNT = re.compile(r"[-+−(]?[$€£¥]?\s?[-+−]?\d[\d.,'\s]*[%$€£¥]?\)?-?")
+# A number that is dressed up: 1,200 or $5 or 12% or (3.5), but not a date such as 04.03.2021.
+_AMOUNT = re.compile(r"(?!\d+\.\d\d?\.\d+$)[-+−(]?[$€£¥]?\s?[-+−]?\d[\d.,'\s]*[%$€£¥]?\)?-?")
 _TIME = re.compile(r"t|time|timestamp|seconds?|ms|millis|step|index|(time|timestamp|seconds)[ _(].*")
 
 
@@ -90,7 +90,7 @@ def _is_numeric(table: Table, name: str) -> bool:
     if cells.dtype.kind in "buif":
         return True
     values = [value for value in map(fold, cells[:: max(1, len(cells) // 2000)]) if value not in MISSING]
-    plain = [number(value) is not None for value in values]
-    numeric = [is_plain or bool(_AMOUNT.fullmatch(value)) for is_plain, value in zip(plain, values, strict=True)]
-    # A few values that mix digits and words, such as 1, 2 and 3+, are categories.
-    return all(plain) or all(numeric) or (np.mean(numeric) > 0.8 and len(set(values)) > 10)
+    numeric = [value for value in values if number(value) is not None or _AMOUNT.fullmatch(value)]
+    # A few whole numbers among words, such as 1, 2 and 3+, are categories.
+    few = len(set(numeric)) <= 10 and all(map(str.isdecimal, numeric))
+    return len(numeric) == len(values) or (len(numeric) > 0.8 * len(values) and not few)

@@ -70,7 +70,9 @@ class Run:
         summary = self._summary(body, chosen, tried, targets, parts)
         tasks = self.data.columns.labels
         summary["heads"] = {task: outcome for task, (_, outcome) in zip(tasks, chosen.heads, strict=True)}
-        summary["no_bottleneck"] = dict(zip(tasks, self._no_bottleneck(body, parts.test), strict=True))
+        # This is reported, and decides nothing.
+        test = trunk.embed(body.module, self.stem.prepare(self.data, parts.test, device()), device())
+        summary["no_bottleneck"] = dict(zip(tasks, body.accuracies(test, self._targets(parts.test)), strict=True))
         bundle, summary["weights"] = self._bundle(body, chosen, parts.val)
         heads = zip(tasks, self.labels, chosen.heads, strict=True)
         return Fitted(bundle, [mlp_head(t, c.names, head) for t, c, (head, _) in heads], msgspec.to_builtins(summary))
@@ -123,15 +125,6 @@ class Run:
             return {column: round(leaks.quick(view, plan) - floor, 4) for column, (plan, floor) in floors.items()}
 
         return probe
-
-    @torch.no_grad()
-    def _no_bottleneck(self, body: trunk.Trunk, test: Array) -> list[float]:
-        """Each task's test accuracy straight from the trunk. It is reported, and decides nothing."""
-        assert body.classifier is not None
-        truth = self._targets(test)
-        logits = body.classifier(trunk.embed(body.module, self.stem.prepare(self.data, test, device()), device()))
-        answers = torch.stack([part.argmax(1) for part in logits.split(truth.classes, 1)], 1)
-        return [round(share, 4) for share in (answers == truth.ids).double().mean(0).tolist()]
 
     def _summary(
         self, body: trunk.Trunk, chosen: search.Candidate, tried: list[search.Candidate], targets: Targets, parts: Split

@@ -82,7 +82,9 @@ def plan(data: Dataset, column: str, index: Array, task: Array, seed: int, twins
         return None
     groups = data.groups()
     sources = y if groups is None else joint([y, groups[index[rows]]])
-    folds = splits.deal(units, y, FOLDS, np.random.default_rng(seed))
+    # A recording holds one task, so folds must share out each task's recordings, or the floor would fall below chance.
+    strata = joint([y, task[rows]]) if name in ("recording", "time block") else y
+    folds = splits.deal(units, strata, FOLDS, np.random.default_rng(seed))
     return Plan(rows, y, units, folds, sources, name, 1 - float(common.mean()))
 
 
@@ -170,7 +172,7 @@ def _pooled(guesses: list[Array], plan: Plan, size: int, limit: float) -> Score 
     members = (order[plan.sources[order] == source] for source in np.unique(plan.sources))
     bags = np.concatenate([rows[: len(rows) // size * size] for rows in members]).reshape(-1, size)
     y = plan.y[bags[:, 0]]
-    if len(np.unique(y)) < 2:
+    if len(np.unique(y)) < 2 or len(y) < FOLDS:
         return None
     present = np.isin(np.arange(plan.y.max() + 1), y)
     evidence = [np.where(present, np.log(p + 0.01 / p.shape[1])[bags].sum(axis=1), -np.inf) for p in guesses]

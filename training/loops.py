@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -12,9 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cutlayer.errors import InputError
 from cutlayer.heads import Mlp
 from cutlayer.training import contrastive, progress
+from cutlayer.training.descent import Descent
 from cutlayer.training.necks import Neck, Snap
 from cutlayer.training.options import Rule
 from cutlayer.wire import FeatureSpec
@@ -70,24 +70,6 @@ class Targets:
         return torch.stack([F.cross_entropy(part, ids, label_smoothing=smoothing) for part, ids in parts]).sum()
 
 
-def _descent(parameters: Iterable[Tensor], rate: float, steps: int, decay: float) -> Callable[[Tensor], float]:
-    """A function that takes one step down a loss, with a rate that warms up and then falls to nothing."""
-    optimizer = torch.optim.AdamW([p for p in parameters if p.requires_grad], rate, weight_decay=decay, fused=True)
-    warm = math.ceil(steps * 0.1)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda i: min((i + 1) / warm, (steps - i) / (steps * 0.9)))
-
-    def step(loss: Tensor) -> float:
-        if not math.isfinite(value := loss.item()):
-            raise InputError("Training diverged: its loss is NaN. Look for extreme values in the data.")
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        schedule.step()
-        return value
-
-    return step
-
-
 def fit_trunk(
     trunk: nn.Module,
     classifier: nn.Linear,
@@ -95,16 +77,17 @@ def fit_trunk(
     targets: Targets,
     steps: int,
     rate: float,
+    matrices: Sequence[Tensor],
     validate: Callable[[], float],
-) -> None:
-    """Train the trunk by the contrastive loss on floats, and leave it as it was when `validate` was lowest.
+) -> float:
+    """Train the trunk by the contrastive loss on floats, leave it as it was at the lowest `validate`, and return that.
 
     The classifier trains beside it. Its loss gets the classes apart sooner, and its accuracy is that of the network
     with no bottleneck.
     """
     floats = nn.Linear(classifier.in_features, FLOATS).to(targets.ids.device)
     modules = nn.ModuleList([trunk, floats, classifier])
-    step = _descent(modules.parameters(), rate, steps, decay=0.05)
+    step = Descent(list(modules.parameters()), rate, steps, decay=0.05, matrices=matrices).step
     best, kept = math.inf, modules.state_dict()
     for i, batch in enumerate(progress.track(targets.batches(BATCH, steps), "Training the trunk", steps), 1):
         embedding = trunk.train()(inputs(batch))
@@ -114,6 +97,7 @@ def fit_trunk(
             best, kept = score, copy.deepcopy(modules.state_dict())
     modules.load_state_dict(kept)
     trunk.eval()
+    return best
 
 
 def fit_neck(
@@ -124,7 +108,7 @@ def fit_neck(
     With `private` ids [rows, labels], samples that share a private value are also kept from clustering.
     """
     reader = nn.Linear(neck.features.dim, sum(targets.classes)).to(embeddings.device)
-    step = _descent([*neck.parameters(), *reader.parameters()], rate, _CODE_EPOCHS * _CODE_STEPS, decay=0.0)
+    step = Descent([*neck.parameters(), *reader.parameters()], rate, _CODE_EPOCHS * _CODE_STEPS).step
     middle = ((neck.features.levels or 1) - 1) / 2
     for epoch in range(1, _CODE_EPOCHS + 1):
         neck.train()
@@ -137,6 +121,9 @@ def fit_neck(
             versions = (smooth,) if isinstance(neck, Snap) or not neck.features.levels else (smooth, rounded)
             loss = torch.stack([contrastive.loss(v * neck.step, labels, rule.margin) for v in versions]).mean()
             total += loss.item()
+            if not isinstance(neck, Snap):
+                # A class can come to rest on the border between two codes. A growing pull tips it to one side.
+                loss = loss + epoch / _CODE_EPOCHS * ((smooth - sent) * neck.step).square().sum(1).mean()
             for column in () if private is None else private[batch].T:
                 loss = loss + 10 * contrastive.clustering(smooth * neck.step, labels, column)
             # Pairs alone can leave two classes on one code for good. Asking to name the class parts them.
@@ -169,7 +156,7 @@ def fit_head(features: Tensor, spec: FeatureSpec, ids: Tensor, classes: int, t3:
     )
     x = (features - shift) * scale
     steps = _HEAD_STEPS * math.ceil(classes / 50)
-    step = _descent(head.parameters(), 0.03 / max(1.0, spec.dim / 32) ** 0.5, _HEAD_EPOCHS * steps, decay=0.0)
+    step = Descent(list(head.parameters()), 0.03 / max(1.0, spec.dim / 32) ** 0.5, _HEAD_EPOCHS * steps).step
     for epoch in range(1, _HEAD_EPOCHS + 1):
         for batch in targets.batches(256, steps):
             step(targets.cross_entropy(head(x[batch]), batch))
@@ -182,6 +169,5 @@ def fit_head(features: Tensor, spec: FeatureSpec, ids: Tensor, classes: int, t3:
     with torch.no_grad():
         first = head.layers[0]
         assert isinstance(first, nn.Linear)
-        first.weight *= scale
-        first.bias -= first.weight @ shift
+        first.bias.sub_(first.weight.mul_(scale) @ shift)
     return head.eval(), outcome

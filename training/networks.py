@@ -1,5 +1,6 @@
 """The default trunks: small networks from one kind of input to an embedding, with augmentation to suit."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -83,12 +84,14 @@ class Columns(nn.Module):
         return torch.cat(parts, 1)
 
 
-class JitterImage(nn.Module):
-    """Small moves and changes of light. No flips, since left and right may be the label."""
+class Jitter(nn.Module):
+    """Augmentation, which acts only in training."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.strength = 1.0
+    strength = 1.0
+
+
+class JitterImage(Jitter):
+    """Small moves and changes of light. No flips, since left and right may be the label."""
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or not self.strength:
@@ -99,23 +102,19 @@ class JitterImage(nn.Module):
         return x * (1 + 0.2 * noise[:, 6, None, None, None]) + 0.2 * noise[:, 7, None, None, None]
 
 
-class JitterWindow(nn.Module):
-    """A slightly different pace, strength and tilt of the sensor."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.strength = 1.0
+class JitterWindow(Jitter):
+    """Another pace and strength, and channels that bleed into each other as they do when a sensor is tilted."""
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or not self.strength:
             return x
         rows, channels, length = x.shape
         noise = (torch.rand(rows, 3, 1, device=x.device) * 2 - 1) * self.strength
-        steps = torch.linspace(-1, 1, length, device=x.device) * (1 + 0.15 * noise[:, 0]) + 0.1 * noise[:, 1]
+        steps = torch.linspace(-1, 1, length, device=x.device) * (1 + 0.15 * noise[:, 0]) + 0.2 * noise[:, 1]
         grid = torch.stack([steps, torch.zeros_like(steps)], -1)[:, None]
         x = F.grid_sample(x[:, :, None], grid, padding_mode="reflection", align_corners=True)[:, :, 0]
-        tilt = torch.randn(rows, channels, channels, device=x.device) * 0.3 * self.strength / channels**0.5
-        return (x + tilt @ x) * (1 + 0.15 * noise[:, 2:])
+        tilt = torch.randn(rows, channels, channels, device=x.device) * (1 - torch.eye(channels, device=x.device))
+        return (x + tilt @ x * (0.9 * self.strength / math.sqrt(channels))) * (1 + 0.25 * noise[:, 2:])
 
 
 class OverTime(nn.Module):
@@ -183,8 +182,8 @@ def _window(x: Tensor) -> list[nn.Module]:
     layers: list[nn.Module] = [Standardize(x, [0, 2]), JitterWindow()]
     # A long window gets a wide first step, so that the last layer still sees most of it.
     first = max(2, length // 64)
-    for i, outputs in enumerate((32, 48, 64, 64)):
-        kernel, stride = (2 * first + 3, first) if i == 0 else (5, 2)
+    for i, (outputs, stride) in enumerate(((32, first), (48, 2), (64, 2), (64, 2), (64, 1))):
+        kernel = 5 if i else 2 * first + 3
         layers += [nn.Conv1d(channels, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm1d(outputs)]
         layers.append(nn.ReLU(inplace=True))
         channels = outputs

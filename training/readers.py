@@ -97,7 +97,7 @@ def _arrays(path: Path, columns: Columns, spec: Input | None) -> Dataset:
     if isinstance(data.spec, WindowInput):
         channels_first = x.shape[-1] != len(data.spec.channels)
     if x.ndim == 3 and (isinstance(data.spec, WindowInput) or (shape == "window" and kind(data.spec) == "array")):
-        ids, overlap = recordings.recover(x.transpose(0, 2, 1) if channels_first else x, table)
+        ids, overlap = recordings.recover(x.transpose(0, 2, 1) if channels_first else x)
         data = replace(data, recordings=ids, overlap=overlap)
     return data
 

@@ -11,8 +11,6 @@ from cutlayer.training.dataset import Dataset, joint
 from cutlayer.training.options import Columns
 from cutlayer.wire import Array
 
-_LONGEST_OVERLAP = 256
-
 
 def cut(signal: Array, channels: list[str], table: Table, columns: Columns, spec: Input | None) -> Dataset:
     """Cut rows in time order into windows. None crosses a change of recording, label, private label, group or split."""
@@ -52,24 +50,22 @@ def cut(signal: Array, channels: list[str], table: Table, columns: Columns, spec
     )
 
 
-def recover(windows: Array, table: Table) -> tuple[Array | None, int]:
-    """Recordings and overlap of windows [rows, steps, channels], if they are still in time order."""
-    marks = [cells for cells in table.columns.values() if cells.ndim == 1]
-    probes = range(0, len(windows), max(1, len(windows) // 64))
-    overlap = int(np.quantile([_reach(windows, i) for i in probes], 0.75, method="higher"))
-    if not overlap:
+def recover(windows: Array) -> tuple[Array | None, int]:
+    """Recordings and overlap of windows [rows, steps, channels], if they overlap and are still in time order."""
+    follows = np.array([_begins_inside(later, earlier) for earlier, later in itertools.pairwise(windows)], bool)
+    if 2 * follows.sum() <= len(follows):
         return None, 0
-    # A split column changes at random in a careless file, and a start time always does. Neither ends a recording.
-    return np.r_[0, np.cumsum(_changes([m for m in marks if _is_steady(m, 4)], len(windows)))], overlap
+    starts = np.flatnonzero(follows)
+    reaches = []
+    for i in starts[:: len(starts) // 64 + 1]:
+        later = windows[i + 1 : i + windows.shape[1]]
+        reaches.append(next((k for k, x in enumerate(later) if not _begins_inside(x, windows[i])), len(later)))
+    return np.r_[0, np.cumsum(~follows)], int(np.quantile(reaches, 0.75, method="higher"))
 
 
-def _reach(windows: Array, i: int) -> int:
-    """How many of the next windows begin inside this one."""
-    for k, later in enumerate(windows[i + 1 : i + _LONGEST_OVERLAP]):
-        offsets = np.flatnonzero((windows[i, 1:] == later[0]).all(axis=1)) + 1
-        if not any(np.array_equal(windows[i, offset:], later[:-offset]) for offset in offsets):
-            return k
-    return 0
+def _begins_inside(later: Array, earlier: Array) -> bool:
+    offsets = np.flatnonzero((earlier[1:] == later[0]).all(axis=1)) + 1
+    return any(np.array_equal(earlier[offset:], later[:-offset]) for offset in offsets)
 
 
 def _is_steady(cells: Array, length: int) -> bool:

@@ -15,7 +15,9 @@ def front(spec: ImageInput) -> onnx.ModelProto:
         helper.make_node("Cast", ["planes"], ["floats"], to=TensorProto.FLOAT),
         helper.make_node("Shape", ["floats"], ["leading"], end=2),
         helper.make_node("Concat", ["leading", "image_size"], ["sizes"], axis=0),
-        helper.make_node("Resize", ["floats", "", "", "sizes"], ["resized"], mode="linear", antialias=1),
+        helper.make_node(
+            "Resize", ["floats", "", "", "sizes"], ["resized"], mode="linear", antialias=1, exclude_outside=1
+        ),
         helper.make_node("Round", ["resized"], ["pixels"]),
     ]
     graph = helper.make_graph(

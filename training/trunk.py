@@ -15,10 +15,12 @@ from cutlayer.training.stem import Stem
 from cutlayer.wire import Array
 
 # The budget counts arithmetic and steps, not seconds, so that a seed gives the same release on a busy machine.
-_FLOPS = 4e12
-_STEPS = (300, 12_000)
-_EPOCHS = 60
-_DENSE_EPOCHS = 25
+_FLOPS = 6e12
+_MOST_STEPS = 8000
+# The fewest steps, and the most epochs.
+_CONVOLUTIONAL = (600, 36)
+_DENSE = (300, 25)
+_VALIDATED = 2000
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,13 @@ class Trunk:
     train: Tensor
     val: Tensor
     epochs: float
+
+    @torch.no_grad()
+    def accuracies(self, embeddings: Tensor, truth: Targets) -> list[float]:
+        """Each task's accuracy with no bottleneck."""
+        assert self.classifier is not None
+        answers = torch.stack([part.argmax(1) for part in self.classifier(embeddings).split(truth.classes, 1)], 1)
+        return [round(share, 4) for share in (answers == truth.ids).double().mean(0).tolist()]
 
 
 def fit(
@@ -49,30 +58,46 @@ def fit(
             width = module(sample[:2].to(device)).shape[1]
     except (RuntimeError, TypeError, ValueError, IndexError) as error:
         raise InputError(f"The network must turn a batch of samples into one tensor, and failed: {error}") from error
-    jitters = [m for m in module.modules() if isinstance(m, networks.JitterImage | networks.JitterWindow)]
+    own = network is not None
+    if not own:
+        # A fifth faster for convolutions on a CPU. Someone's own network may rely on the usual layout.
+        module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    convolutional = any(isinstance(layer, networks.Jitter) for layer in module.modules())
     per_epoch = len(train) / BATCH
     if epochs is None:
-        wanted = (_EPOCHS if jitters or network else _DENSE_EPOCHS) * per_epoch
+        least, passes = _CONVOLUTIONAL if convolutional or own else _DENSE
         affordable = _FLOPS / (1 + 3 * BATCH * counter.get_total_flops() / 2)
-        steps = round(max(_STEPS[0], min(wanted, affordable, _STEPS[1])))
+        steps = round(max(least, min(passes * per_epoch, affordable, _MOST_STEPS)))
     else:
         steps = math.ceil(epochs * per_epoch)
-    for jitter in jitters:
-        # A network that sees each sample only a few times has no time to memorise, and noise would only slow it.
-        jitter.strength = min(1.0, max(0.0, (steps / per_epoch - 8) / 30))
+    some = torch.arange(0, len(val), math.ceil(len(val) / _VALIDATED))
 
-    classifier = nn.Linear(width, sum(targets.classes)).to(device)
-    some = torch.arange(0, len(val), math.ceil(len(val) / 2000))
+    def attempt(steps: int, jitter: float) -> tuple[Trunk, float]:
+        body, classifier = copy.deepcopy(module), nn.Linear(width, sum(targets.classes)).to(device)
+        for layer in body.modules():
+            if isinstance(layer, networks.Jitter):
+                layer.strength = jitter
 
-    @torch.no_grad()
-    def validate() -> float:
-        return truth.cross_entropy(classifier(embed(module, val[some.numpy()], device)), some, 0.05).item()
+        @torch.no_grad()
+        def validate() -> float:
+            return truth.cross_entropy(classifier(embed(body, val[some.numpy()], device)), some, 0.05).item()
 
-    def inputs(batch: Tensor) -> Tensor:
-        return torch.from_numpy(train[batch.numpy()]).to(device)
+        def inputs(batch: Tensor) -> Tensor:
+            return torch.from_numpy(train[batch.numpy()]).to(device)
 
-    loops.fit_trunk(module, classifier, inputs, targets, steps, 1e-3 if network else 6e-3, validate)
-    return Trunk(module, classifier, embed(module, train, device), embed(module, val, device), steps / per_epoch)
+        # Wide dense layers gain nothing from Muon, and make it slow.
+        matrices = [p for p in body.parameters() if convolutional and p.ndim > 1 and p[0].numel() > 32]
+        loss = loops.fit_trunk(body, classifier, inputs, targets, steps, 2e-3 if own else 6e-3, matrices, validate)
+        return Trunk(body, classifier, embed(body, train, device), embed(body, val, device), steps / per_epoch), loss
+
+    # A network that sees each sample only a few times has no time to memorise, and noise would only slow it.
+    jitter = min(1.0, max(0.0, (steps / per_epoch - 8) / 24)) * convolutional
+    result, loss = attempt(steps, jitter)
+    if jitter and min(result.accuracies(result.train, targets)) < 0.99:
+        # Augmentation may have blurred the very thing that the label is about, such as a position or an axis.
+        plain, plain_loss = attempt(math.ceil(steps / 3), 0)
+        return plain if plain_loss < 0.9 * loss else result
+    return result
 
 
 def bare(train: Array, val: Array, device: torch.device) -> Trunk:

@@ -150,7 +150,8 @@ def train_head(
     )
     text = (
         f'Head "{head["head"]}" is {head["accuracy"]:.1%} accurate ({head["balanced_accuracy"]:.1%} balanced, against '
-        f"{head['raw']:.1%} from raw inputs). Its loop was ended by its {head['ended_by']}. Publish {release} to serve it."
+        f"{head['raw']:.1%} from raw inputs). Its loop was ended by its {head['ended_by']}. "
+        f"Publish {release} to serve it."
     )
     report(head, text, as_json)
 
@@ -185,7 +186,8 @@ def remove(release: Folder, labels: list[str], head: Head = None, as_json: Json 
 def _gallery_summary(result: dict[str, Any], release: Path) -> str:
     text = f'Gallery "{result["head"]}" has {result["entries"]:,} entries of {result["labels"]:,} labels. '
     if "strangers_refused" in result:
-        text += f"A score under {result['threshold']} is no match, which refuses {result['strangers_refused']:.0%} of strangers. "
+        text += f"A score under {result['threshold']} is no match, "
+        text += f"which refuses {result['strangers_refused']:.0%} of strangers. "
     elif result["threshold"] is None:
         text += "It always answers: calibrating a threshold needs labels with two or more entries. "
     return f"{text}Publish {release} to serve it."

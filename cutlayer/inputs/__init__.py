@@ -47,7 +47,7 @@ class TextInput(_Input, frozen=True, tag="text"):
 
 
 class Column(msgspec.Struct, frozen=True):
-    """A column of numbers, or of `categories`, which are given trimmed, in NFC and in lower case."""
+    """A column of numbers, or of `categories`, which are compared in NFKC, trimmed and in lower case."""
 
     name: str
     categories: list[str] | None = None

@@ -21,12 +21,12 @@ def fold(value: Any) -> str:
     """The form in which names and categories are compared."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return "" if value is None else unicodedata.normalize("NFC", str(value)).strip().lower()
+    return "" if value is None else unicodedata.normalize("NFKC", str(value)).strip().lower()
 
 
 def number(value: Any) -> float | None:
     """A cell's number, NaN when it is missing, or None when it holds something else."""
-    text = fold(value)
+    text = fold(value).replace("−", "-")
     if NUMBER.fullmatch(text):
         return parsed if abs(parsed := float(text)) <= _LARGEST else None
     return math.nan if text in MISSING else None

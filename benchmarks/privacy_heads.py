@@ -1,0 +1,93 @@
+"""Several tasks, galleries and memory: the figures in docs/heads.md and docs/training.md."""
+
+import argparse
+import csv
+import tempfile
+import time
+from pathlib import Path
+
+import datasets
+import numpy as np
+import torch
+from privacy import cutlayer
+
+from cutlayer import heads
+from cutlayer.release import Release
+from cutlayer.training import extracting, galleries
+from cutlayer.wire import FeatureSpec
+
+
+def tasks(data: Path, out: Path) -> None:
+    faces = datasets.faces(data, out)
+    for seed in range(3):
+        options = f"--label pose --label eyes --private person --seed {seed}".split()
+        report = cutlayer("train", faces, *options, "--out", out / "two")
+        scores = {name: task["accuracy"] for name, task in report["tasks"].items()}
+        print(f"faces, seed {seed}: {scores}, {report['bits']:g} bits, {report['verdict']}")
+
+
+def unseen(data: Path, out: Path) -> None:
+    seen, enrol, queries = datasets.clinc_unseen(data, out, seed=0)
+    report = cutlayer("train", seen, "--label", "intent", "--gallery", "--out", out / "intents")
+    print(f"clinc150: chose {report['features']} in {report['seconds']:.0f} s, {report['bundle']}")
+    for candidate in report["training"]["candidates"]:
+        print(f"  validation, {candidate['features']}: {candidate['accuracy']:.1%}")
+    with queries.open(encoding="utf-8", newline="") as file:
+        truth = np.array([row["intent"] for row in csv.DictReader(file)])
+    features = torch.tensor(extracting.extract(out / "intents", queries)).float()
+    for name in ("new", "intent"):
+        added = cutlayer("gallery", "add", out / "intents", enrol, "--label", "intent", "--head", name)
+        release = Release.open(out / "intents")
+        head = next(head for head in release.index.heads if head.name == name)
+        scores, best = heads.load(head, release.weights(head), release.index.features)(features, 1)
+        right = np.array(head.labels)[best[:, 0].numpy()] == truth
+        kept = right & (scores[:, 0].numpy() >= head.threshold)
+        print(f"  among {len(head.labels)} intents: {kept.mean():.1%}, {right.mean():.1%} with no threshold; {added}")
+
+
+def million(data: Path, out: Path) -> None:
+    torch.set_num_threads(1)
+    rng, spec = np.random.default_rng(0), FeatureSpec(64, "uint8", 16)
+    entries, queries = rng.integers(16, size=(1_000_000, 64), dtype=np.uint8), rng.integers(16, size=(64, 64))
+    for each in (1, 10):
+        labels = (np.arange(len(entries)) // each).astype(str)
+        start = time.perf_counter()
+        head, weights = galleries.Entries(entries, labels).head("gallery", spec)
+        built = time.perf_counter() - start
+        gallery, times = heads.load(head, weights, spec), []
+        for _ in range(5):
+            start = time.perf_counter()
+            _, found = gallery(torch.tensor(queries).float(), 5)
+            times.append(time.perf_counter() - start)
+        a, b = ((x - 7.5) / np.linalg.norm(x - 7.5, axis=1, keepdims=True) for x in (queries, entries))
+        expected = [np.argsort(-(b @ query).reshape(-1, each).max(axis=1))[:5] for query in a]
+        same = np.mean(np.array(head.labels)[found.numpy()].astype(int) == expected)
+        print(
+            f"a million, {each} a label: built in {built:.1f} s, 64 rows in {np.median(times):.2f} s, {same:.0%} same"
+        )
+
+
+def memory(data: Path, out: Path) -> None:
+    rng = np.random.default_rng(0)
+    y, secret = rng.integers(10, size=(2, 100_000))
+    x = rng.integers(128, size=(100_000, 48, 48, 3), dtype=np.uint8)
+    x[np.arange(len(x)), 4 * y] += 127
+    np.savez(out / "large.npz", x=x, y=y, secret=secret)
+    del x
+    report = cutlayer("train", out / "large.npz", "--label", "y", "--private", "secret", "--out", out / "large")
+    print(f"100,000 colour images of 48 by 48: {report['gb']:.1f} GB at the peak, {report['seconds']:.0f} s")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (memory, tasks, unseen, million)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    options = parser.parse_args()
+    for name in options.only:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](options.data, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

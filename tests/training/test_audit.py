@@ -1,0 +1,147 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from cutlayer.errors import InputError
+from cutlayer.inputs import ArrayInput
+from cutlayer.inputs.tables import Table
+from cutlayer.release import Release
+from cutlayer.training import attackers, audit, leaks, package, train
+from cutlayer.training.dataset import Dataset
+from cutlayer.training.options import Columns
+from cutlayer.wire import FeatureSpec
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    """Leaves out the slow families, where a test is about the statistics and not the attackers."""
+    monkeypatch.setattr(leaks.attack, "__defaults__", (attackers.QUICK,))
+
+
+def measure(codes, secret, task, levels=2, raw=None, seed=0, **columns):
+    """Audit codes directly. Unless `raw` is given, the raw input gives the secret away."""
+    table = Table("data", {"secret": secret, **columns})
+    data = Dataset(ArrayInput([1]), codes, table, Columns(group="person" if columns else None))
+    plan = leaks.plan(data, "secret", np.arange(len(task)), task, seed)
+    view = attackers.view(codes, FeatureSpec(codes.shape[1], "uint8", levels))
+    return leaks.measure(view, leaks.one_hot(task), leaks.one_hot(secret if raw is None else raw), plan, 0.05)
+
+
+def test_the_default_passes_with_the_answer_and_no_more(trained):
+    report = trained[1]
+    digit = report["private"]["digit"]
+    assert (report["verdict"], report["bits"]) == ("pass", 1)
+    assert report["accuracy"] > 0.96
+    assert digit["floor"] == pytest.approx(0.2, abs=0.01)
+    assert digit["raw"] > 0.85
+    assert digit["interval"][0] <= digit["excess"] <= digit["interval"][1] < 0.02
+    assert report["reconstruction"]["attack"] == pytest.approx(report["reconstruction"]["floor"], abs=0.02)
+
+
+def test_it_catches_an_identity_extractor(digit_file, tmp_path, quick):
+    example = torch.zeros(2, 8, 8)
+    package(
+        nn.Flatten(), nn.Linear(64, 2), example=example, labels=["odd", "<img src=x onerror=alert(1)>"], out=tmp_path
+    )
+    report = audit(tmp_path, digit_file, private=["digit"])
+    assert Release.open(tmp_path).verdict() == report["verdict"] == "fail"
+    assert report["private"]["digit"]["attack"] > 0.85
+    assert report["private"]["digit"]["floor"] == pytest.approx(0.2, abs=0.01), "the task's column was found"
+    assert report["samples"]["test"] == np.sum(np.load(digit_file)["split"] == "test")
+    assert report["reconstruction"]["attack"] > 0.9
+    # Asking about something harmless afterwards does not clear the release.
+    np.savez(tmp_path / "more.npz", **np.load(digit_file), coin=np.arange(1797) % 2)
+    assert audit(tmp_path, tmp_path / "more.npz", private=["coin"], label="parity")["verdict"] == "fail"
+    assert audit(tmp_path, digit_file, limit=90)["verdict"] == "pass"
+
+
+def test_it_catches_the_contrastive_floats(digit_file, tmp_path, quick):
+    report = train(digit_file, label="parity", private="digit", bits="32xfloat", out=tmp_path, epochs=10)
+    assert (report["verdict"], report["bits"]) == ("fail", 1024)
+
+
+@pytest.mark.parametrize(("dim", "levels"), [(16, 2), (4, 256), (1100, 2)])
+def test_it_catches_a_leak_planted_in_one_bit(dim, levels, quick):
+    rng = np.random.default_rng(0)
+    task, secret = rng.integers(2, size=(2, 400))
+    codes = rng.integers(levels, size=(400, dim), dtype=np.uint8)
+    codes[:, 0], codes[:, -1] = task, codes[:, -1] & 254 | secret
+    leak = measure(codes, secret, task, levels)
+    assert leak.verdict == "fail"
+    assert leak.attack > 0.8
+
+
+def test_it_catches_a_leak_that_no_line_separates():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(2, size=(400, 5), dtype=np.uint8)
+    leak = measure(codes, codes[:, 1] ^ codes[:, 2], codes[:, 0])
+    assert leak.attackers["linear"] < 0.65 < 0.95 < leak.attack
+
+
+def test_it_catches_a_rare_label(quick):
+    task, secret = np.arange(1000) % 2, (np.arange(1000) < 30).astype(int)
+    leak = measure(np.stack([task, secret], axis=1), secret, task)
+    assert (leak.verdict, leak.attack) == ("fail", 1)
+
+
+def test_a_control_with_no_leak_seldom_fails(quick):
+    verdicts, covered = [], 0
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        task, secret = rng.integers(4, size=125), rng.integers((2, 5, 20)[seed % 3], size=125)
+        leak = measure(np.c_[task // 2, task % 2, rng.integers(2, size=(125, 4))], secret, task, seed=seed)
+        verdicts.append(leak.verdict)
+        covered += leak.interval[0] <= 0 <= leak.interval[1]
+    assert verdicts.count("fail") <= 2
+    assert covered >= 34
+
+
+def test_a_leak_too_small_for_one_sample_shows_in_a_hundred(quick):
+    rng = np.random.default_rng(0)
+    task, secret = rng.integers(2, size=8000), np.arange(8000) % 8
+    hint = rng.random(8000) < np.where(secret % 2, 0.58, 0.42)
+    leak = measure(np.c_[task, hint], secret, task)
+    assert leak.verdict == "pass"
+    assert leak.excess < leak.pooled["10"].excess < leak.pooled["100"].excess
+
+
+def test_a_label_that_raw_inputs_do_not_show_is_inconclusive(quick):
+    task, secret = np.random.default_rng(0).integers(2, size=(2, 3000))
+    leak = measure(task[:, None], secret, task, raw=task)
+    assert leak.verdict == "inconclusive"
+    assert "raw inputs" in leak.reason
+
+
+def test_grouping_by_person_does_not_hide_who_is_who(quick):
+    task, person = np.arange(600) % 2, np.arange(600) // 50
+    leak = measure(np.c_[task, person], person, task, levels=12, person=person)
+    assert (leak.verdict, leak.cross_fitted_by) == ("fail", "sample")
+    assert measure(np.c_[task, person % 2], person % 2, task, person=person).cross_fitted_by == "group"
+
+
+def test_samples_that_trained_the_extractor_never_audit_it(trained, digit_file, tmp_path, quick):
+    release = shutil.copytree(trained[0], tmp_path / "release")
+    arrays = dict(np.load(digit_file))
+    is_test = arrays.pop("split") == "test"
+    order = np.random.default_rng(0).permutation(len(is_test))
+    np.savez(tmp_path / "shuffled.npz", **{name: array[order] for name, array in arrays.items()})
+    assert audit(release, tmp_path / "shuffled.npz")["samples"]["attacked"] == is_test.sum()
+    relabelled = {name: array[~is_test] for name, array in arrays.items()}
+    np.savez(tmp_path / "train.npz", **relabelled, split=np.full(np.sum(~is_test), "test"))
+    with pytest.raises(InputError, match="trained on every sample"):
+        audit(release, tmp_path / "train.npz")
+
+
+def test_the_page_is_self_contained_and_labels_stay_text(blobs, tmp_path, quick):
+    name = "<img src=x onerror=alert(1)>"
+    data = blobs(**{name: np.arange(600) % 2})
+    report = train(data, label="y", private=["secret", name], out=tmp_path, epochs=3)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert name not in page
+    assert "&lt;img src=x onerror=alert(1)&gt;" in page
+    assert "http" not in page.replace("http-equiv", "")
+    assert json.loads((tmp_path / "report.json").read_bytes()) == report

@@ -1,0 +1,89 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from typer.testing import CliRunner
+
+from cutlayer import heads
+from cutlayer.cli import cli
+from cutlayer.errors import InputError
+from cutlayer.release import Release
+from cutlayer.training import add_entries, auditing, extracting, remove_entries, train, train_head
+from cutlayer.wire import FeatureSpec
+
+
+def test_a_new_head_changes_nothing_on_phones(trained, digit_file, tmp_path):
+    folder = shutil.copytree(trained[0], tmp_path / "release")
+    before = Release.open(folder)
+    result = CliRunner().invoke(
+        cli, ["train-head", str(folder), str(digit_file), "--label", "parity", "--name", "b", "--json"]
+    )
+    assert json.loads(result.stdout)["accuracy"] > 0.96
+    train_head(folder, digit_file, label="parity", seed=3)
+    after = Release.open(folder)
+    assert [head.name for head in after.index.heads] == ["parity", "b"]
+    assert after.index.heads[0].weights != before.index.heads[0].weights
+    assert (after.index.extractor, after.verdict()) == (before.index.extractor, "pass")
+    assert len(list((folder / "heads").iterdir())) == 2
+
+
+@pytest.mark.parametrize("label", ["digit", "large"])
+def test_a_label_that_the_features_lack_is_refused(trained, digit_file, label):
+    with pytest.raises(InputError, match=f'do not carry "{label}"'):
+        train_head(trained[0], digit_file, label=label)
+    assert len(Release.open(trained[0]).index.heads) == 1
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.lists(st.integers(1, 12), min_size=1, max_size=30), st.integers(1, 5), st.sampled_from([1, 70]))
+def test_a_gallery_finds_what_brute_force_finds(counts, k, rows):
+    rng, k = np.random.default_rng(0), min(k, len(counts))
+    entries, queries = rng.integers(16, size=(sum(counts), 8)), rng.integers(16, size=(rows, 8))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(heads, "_BLOCK", 7)
+        gallery = heads.Gallery(FeatureSpec(8, "uint8", 16), torch.tensor(entries), torch.tensor(counts))
+    scores, labels = gallery(torch.tensor(queries).float(), k)
+    a, b = ((x - 7.5) / np.linalg.norm(x - 7.5, axis=1, keepdims=True) for x in (queries, entries))
+    expected = np.stack([part.max(axis=1) for part in np.split((a @ b.T + 1) / 2, np.cumsum(counts)[:-1], axis=1)], 1)
+    np.testing.assert_allclose(scores, -np.sort(-expected)[:, :k], atol=1e-5)
+    np.testing.assert_allclose(scores, np.take_along_axis(expected, labels.numpy(), 1), atol=1e-5)
+    assert all(len(set(row)) == k for row in labels.tolist())
+
+
+def test_a_gallery_enrols_and_forgets_classes_that_training_never_saw(tmp_path):
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(30, 40))
+
+    def write(name, classes, each):
+        ids = np.repeat(classes, each)
+        np.savez(
+            tmp_path / name, x=centres[ids] + 0.4 * rng.normal(size=(len(ids), 40)), item=[f"item {i}" for i in ids]
+        )
+        return tmp_path / name
+
+    def answers(path):
+        release = Release.open(out)
+        (head,) = release.index.heads
+        return np.array([*head.labels, "no match"])[auditing.answers(release, head, extracting.extract(out, path))]
+
+    out, queries = tmp_path / "release", write("queries.npz", range(20, 30), 10)
+    report = train(write("seen.npz", range(20), 30), label="item", gallery=True, out=out)
+    assert report["accuracy"] > 0.93
+    assert len(report["training"]["candidates"]) > 2
+    assert np.mean(answers(queries) == "no match") > 0.9
+    add_entries(out, write("new.npz", range(20, 30), 10), label="item")
+    assert np.mean(answers(queries) == np.load(queries)["item"]) > 0.88
+    remove_entries(out, ["item 20"])
+    assert "item 20" not in answers(queries)
+    assert Release.open(out).index.extractor == report["extractor"]
+    with pytest.raises(InputError, match='no label "item 20"'):
+        remove_entries(out, ["item 20"])
+
+
+def test_a_gallery_does_not_overwrite_a_classifier(trained, digit_file):
+    with pytest.raises(InputError, match="not a gallery"):
+        add_entries(trained[0], digit_file, label="parity")
