@@ -5,7 +5,7 @@ from importlib.metadata import version
 from flask import Flask
 from flask_smorest import Api
 
-from cutlayer.app import deliveries, health, jobs, metrics, models, problems, tokens
+from cutlayer.app import cors, deliveries, health, jobs, metrics, models, page, problems, tokens
 from cutlayer.app.state import State
 from cutlayer.service.settings import Settings
 
@@ -26,4 +26,6 @@ def create_app(settings: Settings) -> Flask:
     for module in (models, jobs, tokens, deliveries, health, metrics):
         api.register_blueprint(module.routes)
     problems.install(app)
+    app.register_blueprint(page.routes)
+    app.wsgi_app = cors.allow(settings.cors_origins, app.wsgi_app)  # type: ignore[method-assign, assignment]
     return app

@@ -1,0 +1,46 @@
+"""The page for phones, which js/page builds into this package."""
+
+from pathlib import Path
+
+from flask import Blueprint, Response, send_from_directory
+
+routes = Blueprint("page", __name__)
+
+BUILD = Path(__file__).with_name("page_build")
+# The browser itself refuses any request to another host, and any script that a label might smuggle in.
+POLICY = (
+    "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+MISSING = (
+    "cutlayer is serving, and /openapi.json describes its API.\n\n"
+    "This install has no phone page. To get it, run `npm ci && npm run build:page` in the js folder of cutlayer's "
+    "source, which needs Node 20.19 or later, and install from there again.\n"
+)
+
+
+@routes.get("/")
+def index() -> Response:
+    if not (BUILD / "index.html").is_file():
+        return Response(MISSING, 404, mimetype="text/plain")
+    return asset("index.html")
+
+
+@routes.get("/page/<name>")
+def asset(name: str) -> Response:
+    return send_from_directory(BUILD, name)
+
+
+@routes.get("/page/runtime.wasm")
+def runtime() -> Response:
+    response = send_from_directory(BUILD, "runtime.wasm.gz", download_name="runtime.wasm")
+    response.content_type = "application/wasm"
+    response.content_encoding = "gzip"
+    return response
+
+
+@routes.after_request
+def protect(response: Response) -> Response:
+    response.headers["Content-Security-Policy"] = POLICY
+    response.headers["X-Content-Type-Options"] = "nosniff"
+    return response

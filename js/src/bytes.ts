@@ -1,0 +1,21 @@
+import { sha256 } from "@noble/hashes/sha2.js";
+import { bytesToHex } from "@noble/hashes/utils.js";
+import * as v from "valibot";
+
+export type Bytes = Uint8Array<ArrayBuffer>;
+
+export const utf8 = (text: string): Bytes => new TextEncoder().encode(text);
+
+/** SHA-256, in hex. */
+export async function digest(data: Bytes): Promise<string> {
+  // The native hash is many times faster, but a page on plain HTTP does not get it.
+  const native = await globalThis.crypto?.subtle?.digest("SHA-256", data);
+  return bytesToHex(native ? new Uint8Array(native) : sha256(data));
+}
+
+/** Read JSON of a known shape, or throw an error that says which field is wrong. */
+export function parse<T>(schema: v.GenericSchema<unknown, T>, data: Uint8Array): T {
+  const parsed = v.safeParse(schema, JSON.parse(new TextDecoder().decode(data) || "null"));
+  if (parsed.success) return parsed.output;
+  throw new Error(`${v.getDotPath(parsed.issues[0]) ?? "the document"}: ${parsed.issues[0].message}`);
+}

@@ -1,0 +1,12 @@
+export { Client, type ClientOptions, type ModelOptions, type TokenOptions } from "./client.js";
+export { CutlayerError, FormatError, InputError, JobError, ServiceError, TrustError, WaitTimeout } from "./errors.js";
+export type { Extractor, Runtime } from "./extractor.js";
+export type { Sample } from "./inputs/feeds.js";
+export type { Pixels } from "./inputs/image.js";
+export type { Job, JobDocument, Result } from "./job.js";
+export type { FeatureSpec, Input } from "./manifest.js";
+export type { Model, PredictOptions, SubmitOptions } from "./model.js";
+export type { Verdict } from "./signing.js";
+export { folderStorage, memoryStorage, type Storage } from "./storage.js";
+export { verifyWebhook, type WebhookEvent } from "./webhooks.js";
+export type { Features } from "./wire.js";

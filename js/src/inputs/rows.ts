@@ -1,0 +1,38 @@
+/** Rows of a table, turned into one number per column. */
+
+import { InputError } from "../errors.js";
+import type { InputOf } from "../manifest.js";
+import type { Tensor } from "../tensor.js";
+import { trim } from "./trim.js";
+
+export type Row = Readonly<Record<string, string | number | boolean | null | undefined>>;
+
+const MISSING = new Set(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"]);
+const NUMBER = /^[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?$/;
+const LARGEST = 3.4028234663852886e38;
+
+/** The form in which names and categories are compared. */
+const fold = (value: unknown): string => trim(String(value ?? "").normalize("NFKC")).toLowerCase();
+
+function number(name: string, value: unknown): number {
+  const text = fold(value).replaceAll("−", "-");
+  if (MISSING.has(text)) return Number.NaN;
+  if (NUMBER.test(text) && Math.abs(Number(text)) <= LARGEST) return Number(text);
+  throw new InputError(`Column "${name}" holds "${value}", which is not a plain number such as 1234.5.`);
+}
+
+export function row({ columns }: InputOf<"table">, sample: unknown): Tensor {
+  if (typeof sample !== "object" || sample === null || Array.isArray(sample)) {
+    const names = columns.map(({ name }) => name).join(", ");
+    throw new InputError(`This model takes a row that maps these columns to values: ${names}.`);
+  }
+  const cells = new Map(Object.entries(sample).map(([name, value]) => [fold(name), value]));
+  const data = Float32Array.from(columns, ({ name, categories }) => {
+    if (!cells.has(fold(name))) {
+      throw new InputError(`The row has no column "${name}". Its columns are: ${[...cells.keys()].join(", ")}.`);
+    }
+    const value = cells.get(fold(name));
+    return categories ? categories.indexOf(fold(value)) : number(name, value);
+  });
+  return { dtype: "float32", shape: [data.length], data };
+}

@@ -1,0 +1,105 @@
+/** A job as the client sees it. */
+
+import * as v from "valibot";
+import { JobError, ServiceError, WaitTimeout } from "./errors.js";
+import { type Call, sleep, type Transport } from "./transport.js";
+
+const LONGEST_WAIT_SECONDS = 25;
+// Time for the answer to a wait to come back.
+const GRACE_MS = 2000;
+
+const text = v.string();
+const resultSchema = v.object({
+  label: v.nullable(text),
+  score: v.number(),
+  top: v.array(v.object({ label: text, score: v.number() })),
+});
+export const jobSchema = v.object({
+  id: text,
+  status: text,
+  model: text,
+  version: v.number(),
+  head: text,
+  extractor: text,
+  reference: v.nullable(text),
+  error: v.nullable(text),
+  results: v.nullable(v.array(resultSchema)),
+  created_at: text,
+  ended_at: v.nullable(text),
+  expires_at: v.nullable(text),
+});
+
+/** One row's answer. `label` is null when a gallery has no match. */
+export type Result = v.InferOutput<typeof resultSchema>;
+export type JobDocument = v.InferOutput<typeof jobSchema>;
+
+export const jobPath = (id: string): string => `/v1/jobs/${encodeURIComponent(id)}`;
+
+/** A call that the server may hold open until the job ends, or until the deadline. */
+export function waiting(call: Call): Call {
+  const seconds = Math.floor((call.deadline - performance.now()) / 100) / 10;
+  const Prefer = `wait=${Math.min(Math.max(seconds, 0), LONGEST_WAIT_SECONDS)}`;
+  return { ...call, headers: { ...call.headers, Prefer }, deadline: call.deadline + GRACE_MS };
+}
+
+export class Job {
+  // Truly private, so that logging a job or saving it as JSON cannot reveal the key.
+  readonly #transport: Transport;
+
+  constructor(
+    /** The job as the server last described it. */
+    public document: JobDocument,
+    transport: Transport,
+  ) {
+    this.#transport = transport;
+  }
+
+  get id(): string {
+    return this.document.id;
+  }
+
+  get status(): string {
+    return this.document.status;
+  }
+
+  /** The results, once the job has succeeded. Throws JobError if it ends another way, or WaitTimeout. */
+  async wait({ timeoutMs }: { timeoutMs?: number } = {}): Promise<Result[]> {
+    const deadline = this.#transport.deadline(timeoutMs);
+    while (!this.document.ended_at) {
+      const asked = performance.now();
+      if (asked >= deadline) throw new WaitTimeout(this.id, this.status);
+      await this.update("", waiting({ deadline }));
+      // A server with too many parked requests answers at once, and must not be asked again as quickly.
+      if (!this.document.ended_at) await sleep(Math.min(asked + 1000, deadline) - performance.now());
+    }
+    if (this.status === "succeeded") return this.document.results ?? [];
+    throw new JobError(`Job ${this.id} ended as ${this.status}. ${this.document.error ?? ""}`.trim());
+  }
+
+  refresh(): Promise<this> {
+    return this.update("");
+  }
+
+  /** Cancel the job, unless it has ended. This needs a server key. */
+  cancel(): Promise<this> {
+    return this.update("?erase=false", this.deletion());
+  }
+
+  /** Remove the job from the server, with its results and any webhook not yet delivered. This needs a server key. */
+  async erase(): Promise<void> {
+    if (!this.document.ended_at) await this.cancel();
+    await this.#transport.request(jobPath(this.id), v.null(), this.deletion()).catch((error) => {
+      // An earlier try may have erased it, and lost the answer.
+      if (!(error instanceof ServiceError && error.status === 404)) throw error;
+    });
+  }
+
+  private deletion(): Call {
+    return { method: "DELETE", deadline: this.#transport.deadline() };
+  }
+
+  private async update(query: string, call?: Call): Promise<this> {
+    this.document = await this.#transport.request(jobPath(this.id) + query, jobSchema, call);
+    return this;
+  }
+}

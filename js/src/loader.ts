@@ -1,0 +1,79 @@
+/** From a model's name to an extractor that may be trusted. */
+
+import { readBundle } from "./bundle.js";
+import type { Cache, OnProgress } from "./cache.js";
+import { ServiceError, TrustError } from "./errors.js";
+import { Extractor, type Runtime } from "./extractor.js";
+import { type Signed, type Statement, signedSchema, verify } from "./signing.js";
+import type { Transport } from "./transport.js";
+import { bitsOf } from "./wire.js";
+
+// With a model in the cache, a device waits only this long for the server before it goes on without.
+const OFFLINE_MS = 2000;
+
+export interface Source {
+  name: string;
+  transport: Transport;
+  cache: Cache;
+  publishers: readonly Uint8Array[];
+  runtime: Runtime;
+  maxBits?: number;
+  onProgress?: OnProgress;
+}
+
+export interface Loaded {
+  statement: Statement;
+  extractor: Extractor;
+}
+
+export const modelPath = (name: string): string => `/v1/models/${encodeURIComponent(name)}`;
+
+/** Load the newest extractor. A first load, with no `current`, makes do with the cache when the server is away. */
+export async function load(source: Source, current?: Loaded): Promise<Loaded> {
+  const { name, transport } = source;
+  const known = await newestKnown(source);
+  const fallback = current ? undefined : known;
+  let signed: Signed;
+  try {
+    const deadline = Math.min(transport.deadline(), fallback ? transport.deadline(OFFLINE_MS) : Infinity);
+    signed = await transport.request(modelPath(name), signedSchema, { deadline });
+  } catch (error) {
+    if (fallback && error instanceof ServiceError && error.passing) return open(source, fallback);
+    throw error;
+  }
+  const statement = verify(signed, source.publishers, name);
+  if (statement.sequence < Math.max(known?.sequence ?? 0, current?.statement.sequence ?? 0)) {
+    throw new TrustError(
+      `The server offers an older sequence of "${name}" than this device has seen. ` +
+        "If its data was restored, the publisher must run `cutlayer models promote`.",
+    );
+  }
+  const loaded = await open(source, statement, current);
+  // Read again, since another tab may have seen a newer one during the download.
+  if (statement.sequence > ((await newestKnown(source))?.sequence ?? -1)) await source.cache.keep(name, signed);
+  return loaded;
+}
+
+async function newestKnown({ cache, publishers, name }: Source): Promise<Statement | undefined> {
+  const signed = await cache.statement(name);
+  try {
+    return signed && verify(signed, publishers, name);
+  } catch (error) {
+    // It was signed by a key that this app no longer pins.
+    if (error instanceof TrustError) return undefined;
+    throw error;
+  }
+}
+
+async function open(source: Source, statement: Statement, current?: Loaded): Promise<Loaded> {
+  const { name, maxBits = Infinity } = source;
+  if (!(statement.bits <= maxBits)) {
+    throw new TrustError(`"${name}" sends ${statement.bits} bits a sample, but maxBits is ${maxBits}.`);
+  }
+  if (current?.statement.extractor === statement.extractor) return { statement, extractor: current.extractor };
+  const bundle = readBundle(await source.cache.bundle(statement.extractor, source.onProgress));
+  if (bitsOf(bundle.manifest.features) > statement.bits + 1e-6) {
+    throw new TrustError(`The bundle of "${name}" sends more bits than its statement says.`);
+  }
+  return { statement, extractor: await Extractor.open(bundle, source.runtime) };
+}

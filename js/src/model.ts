@@ -1,0 +1,164 @@
+/** A model on the device: its verified extractor, and the jobs that it submits. */
+
+import { bytesToHex, randomBytes } from "@noble/hashes/utils.js";
+import type { Bytes } from "./bytes.js";
+import { InputError, ServiceError } from "./errors.js";
+import { type Extractor, several } from "./extractor.js";
+import type { Sample } from "./inputs/feeds.js";
+import { Job, jobSchema, type Result, waiting } from "./job.js";
+import { type Loaded, load, modelPath, type Source } from "./loader.js";
+import type { Verdict } from "./signing.js";
+import { bitsOf, encode, type Features, rowBytes } from "./wire.js";
+
+const JOB_ROWS = 256;
+const JOB_BYTES = 1 << 20;
+const JOBS_IN_FLIGHT = 4;
+
+export interface PredictOptions {
+  head?: string;
+  topK?: number;
+  /** For each job, retries included. */
+  timeoutMs?: number;
+  /** Shown a copy of exactly what is about to leave the device. It may throw to stop that. */
+  onSend?: (sending: { features: Features[]; body: Bytes }) => void;
+}
+
+export interface SubmitOptions extends PredictOptions {
+  webhookUrl?: string;
+  reference?: string;
+  /** The job expires if it has not started by then. */
+  deadlineSeconds?: number;
+  idempotencyKey?: string;
+}
+
+export class Model {
+  readonly name: string;
+  readonly #source: Source;
+  private refreshing?: Promise<void>;
+  // Extractions in progress, which an extractor that is replaced must outlive.
+  private readonly extracting = new Set<Promise<unknown>>();
+
+  constructor(
+    source: Source,
+    private loaded: Loaded,
+  ) {
+    this.name = source.name;
+    this.#source = source;
+  }
+
+  get extractor(): Extractor {
+    return this.loaded.extractor;
+  }
+
+  /** The most that one sample's features can tell the server. */
+  get bits(): number {
+    return bitsOf(this.extractor.features);
+  }
+
+  /** What the publisher's audit found. */
+  get verdict(): Verdict {
+    return this.loaded.statement.verdict;
+  }
+
+  /** Take up the model's newest extractor. */
+  refresh(): Promise<void> {
+    this.refreshing ??= this.replace().finally(() => {
+      this.refreshing = undefined;
+    });
+    return this.refreshing;
+  }
+
+  /** The features that `submit` would send. This needs no network. */
+  extract(samples: Iterable<Sample>): Promise<Features[]> {
+    const features = this.extractor.extract(samples).finally(() => this.extracting.delete(features));
+    this.extracting.add(features);
+    return features;
+  }
+
+  /** The result for one array, window, image, text or row. */
+  async predict(sample: Sample, options: PredictOptions = {}): Promise<Result> {
+    return (await this.results([sample], options))[0] as Result;
+  }
+
+  /** A result for each sample, in order. They go as many-row jobs, several at once. */
+  async predictMany(samples: Iterable<Sample>, options: PredictOptions = {}): Promise<Result[]> {
+    const all = [...several(samples)];
+    const rows = Math.max(1, Math.min(JOB_ROWS, Math.floor(JOB_BYTES / rowBytes(this.extractor.features))));
+    const parts: Result[][] = [];
+    let next = 0;
+    const lane = async () => {
+      for (let part = next++; part * rows < all.length; part = next++) {
+        parts[part] = await this.results(all.slice(part * rows, (part + 1) * rows), options);
+      }
+    };
+    await Promise.all(Array.from({ length: JOBS_IN_FLIGHT }, lane)).finally(() => {
+      // After a failure, the other lanes start nothing more.
+      next = Infinity;
+    });
+    return parts.flat();
+  }
+
+  /** Queue one job with a row for each sample. */
+  async submit(samples: Iterable<Sample>, options: SubmitOptions = {}): Promise<Job> {
+    return (await this.send([...several(samples)], options, false)).job;
+  }
+
+  /** Free the extractor's memory. The model cannot be used afterwards. */
+  release(): Promise<void> {
+    return this.retire(this.extractor);
+  }
+
+  private async retire(extractor: Extractor): Promise<void> {
+    await Promise.allSettled(this.extracting);
+    await extractor.release();
+  }
+
+  private async replace(): Promise<void> {
+    const before = this.extractor;
+    this.loaded = await load(this.#source, this.loaded);
+    if (before !== this.extractor) await this.retire(before);
+  }
+
+  private async results(samples: Sample[], options: PredictOptions): Promise<Result[]> {
+    const { job, deadline } = await this.send(samples, options, true);
+    const results = await job.wait({ timeoutMs: Math.max(0, deadline - performance.now()) });
+    if (results.length === samples.length) return results;
+    throw new ServiceError(`The server gave ${results.length} results for ${samples.length} samples.`, 200, "garbled");
+  }
+
+  private async send(
+    samples: Sample[],
+    options: SubmitOptions,
+    wait: boolean,
+  ): Promise<{ job: Job; deadline: number }> {
+    const { transport } = this.#source;
+    // A timeout may still have stored the job, so every try carries the same key.
+    const key = options.idempotencyKey ?? bytesToHex(randomBytes(16));
+    if (!/^[ -~]{1,255}$/.test(key)) throw new InputError("idempotencyKey must be 1 to 255 characters of ASCII.");
+    if (!samples.length) throw new InputError("A job needs one or more samples.");
+    const headers = { "Content-Type": "application/octet-stream", "Idempotency-Key": key };
+    for (;;) {
+      const { statement, extractor } = this.loaded;
+      const features = await this.extract(samples);
+      const body = encode(features, extractor.features);
+      options.onSend?.({ features, body: body.slice() });
+      const path = `${modelPath(this.name)}/jobs?${query(statement.extractor, options)}`;
+      const call = { method: "POST", headers, body, deadline: transport.deadline(options.timeoutMs) };
+      try {
+        const document = await transport.request(path, jobSchema, wait ? waiting(call) : call);
+        return { job: new Job(document, transport), deadline: call.deadline };
+      } catch (error) {
+        if (!(error instanceof ServiceError && ["retired", "unknown-extractor"].includes(error.kind))) throw error;
+        if (this.extractor === extractor) await this.refresh();
+        if (this.extractor === extractor) throw error;
+      }
+    }
+  }
+}
+
+function query(extractor: string, { head, topK, webhookUrl, reference, deadlineSeconds }: SubmitOptions): string {
+  const fields = { extractor, head, top_k: topK, webhook_url: webhookUrl, reference, deadline: deadlineSeconds };
+  return Object.entries(fields)
+    .flatMap(([name, value]) => (value == null ? [] : `${name}=${encodeURIComponent(value)}`))
+    .join("&");
+}
