@@ -57,6 +57,9 @@ def load(name: str, spec: Input) -> tuple[nn.Module, Input, bytes | None]:
         if isinstance(spec, TextInput):
             tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             spec = msgspec.structs.replace(spec, max_tokens=min(spec.max_tokens, tokenizer.model_max_length))
+            # The manifest says how to cut and pad, and the tokenizer's own settings would contradict it.
+            tokenizer.backend_tokenizer.no_padding()
+            tokenizer.backend_tokenizer.no_truncation()
             return TextBackbone(model), spec, tokenizer.backend_tokenizer.to_str().encode()
         settings, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
     except (OSError, ValueError, ImportError) as error:

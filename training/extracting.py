@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from cutlayer.bundle import Bundle
@@ -10,7 +9,6 @@ from cutlayer.extractor import Extractor
 from cutlayer.inputs import tables
 from cutlayer.release import Release
 from cutlayer.training import readers, record
-from cutlayer.training.options import Columns
 from cutlayer.wire import Array
 
 
@@ -20,7 +18,5 @@ def extract(release: str | Path, data: str | Path) -> Array:
     extractor = Extractor(Bundle.read(opened.bundle()))
     if path.is_file() and path.suffix.lower() not in (".npz", *tables.SUFFIXES):
         return extractor.extract(extractor.read(path))
-    before = record.read(opened) if (opened.folder / record.RECORD).is_file() else None
-    columns = msgspec.structs.replace(before.columns if before else Columns(), labels=[], private=[], split=None)
-    dataset = readers.read(path, msgspec.structs.replace(columns, group=None), extractor.input)
+    dataset = readers.read(path, record.reading(opened), extractor.input)
     return dataset.extract(extractor, np.arange(len(dataset)))

@@ -15,7 +15,6 @@ from cutlayer.extractor import Extractor
 from cutlayer.heads import Gallery
 from cutlayer.release import HeadSpec, Release, digest
 from cutlayer.training import readers, record
-from cutlayer.training.options import Columns
 from cutlayer.wire import Array, FeatureSpec
 
 RECALL = 0.99
@@ -62,7 +61,9 @@ def _left_out(gallery: Gallery) -> tuple[Array, Array]:
     shared = torch.nonzero(counts[owners] > 1)[:, 0]
     # Fewer probes of a huge gallery, so that a change still takes seconds.
     most = max(200, min(_PROBES, 2**28 // len(entries)))
-    probes = shared[torch.randperm(len(shared), generator=torch.Generator().manual_seed(0))[:most]]
+    # Every label gets about as many probes, or the threshold would suit only the labels with many entries.
+    keys = torch.rand(len(shared), generator=torch.Generator().manual_seed(0)) * counts[owners[shared]]
+    probes = shared[keys.argsort()[:most]]
     ends = counts.cumsum(0)
     own, other = [], []
     for some in probes.split(32):
@@ -81,9 +82,8 @@ def add_entries(
 ) -> HeadSpec:
     """Enrol every sample of `data` in the gallery `head`, which is made if it is new. Only these are extracted."""
     opened = Release.open(release)
-    bundle, known = Bundle.read(opened.bundle()), record.read(opened)
-    columns = Columns([label], inputs=known.columns.inputs if known else [])
-    dataset = readers.read(data, columns, bundle.manifest.input)
+    bundle = Bundle.read(opened.bundle())
+    dataset = readers.read(data, record.reading(opened, label), bundle.manifest.input)
     name = head or (_only_gallery(opened).name if _galleries(opened) else dataset.columns.labels[0])
     before = next((spec for spec in opened.index.heads if spec.name == name), None)
     labels = dataset.labels(label)

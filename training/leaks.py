@@ -106,11 +106,14 @@ def attack(
     x, y = x[plan.rows], plan.y
     chosen = np.zeros((len(y), y.max() + 1), np.float32)
     right = {family: np.zeros(len(y), bool) for family in families}
+    short = 20 * len(attackers.distinct(x)[0]) <= len(y)
     for k in range(FOLDS):
         score, choose = np.flatnonzero(plan.folds == k), np.flatnonzero(plan.folds == (k + 1) % FOLDS)
         fit = np.setdiff1d(np.arange(len(y)), np.r_[score, choose])
         guesses = attackers.guess(families, x, y, fit, np.r_[score, choose], seed=k)
         merit = {f: balanced(guesses[f][len(score) :].argmax(1) == y[choose], y[choose]) for f in families}
+        # A lookup table can express any attack on a few codes, so another family must beat it by more than luck.
+        merit["neighbours"] += short / np.sqrt(max(1, len(np.unique(plan.units[choose]))))
         chosen[score] = guesses[max(merit, key=merit.__getitem__)][: len(score)]
         for family in families:
             right[family][score] = guesses[family][: len(score)].argmax(1) == y[score]

@@ -139,7 +139,8 @@ def default(spec: Input, sample: Tensor) -> nn.Sequential:
     elif isinstance(spec, WindowInput | TableInput):
         pass
     elif looks == "vector":
-        first = nn.Sequential(nn.Flatten(), Standardize(sample.flatten(1), [0]))
+        # A value that hardly varied in training, such as a corner pixel, must not explode when it does.
+        first = nn.Sequential(nn.Flatten(), Standardize(sample.flatten(1), [0]), nn.Hardtanh(-8, 8))
     elif looks == "image" and sample.ndim == 3:
         first = Arrange(add_channel=True)
     else:

@@ -14,7 +14,7 @@ from cutlayer.extractor import Extractor
 from cutlayer.release import Release
 from cutlayer.training import attackers, fitting, leaks, loops, raw, readers, record, splits
 from cutlayer.training.dataset import Dataset
-from cutlayer.training.options import Columns, Rule
+from cutlayer.training.options import Rule
 from cutlayer.wire import Array
 
 _REFERENCE_SAMPLES = 6000
@@ -37,9 +37,8 @@ def train_head(
     Unless `force` is set, this refuses when the features do not carry the label.
     """
     opened = Release.open(release)
-    bundle, known = Bundle.read(opened.bundle()), record.read(opened)
-    before = known.columns if known else Columns()
-    columns = msgspec.structs.replace(before, labels=[label], private=[], ignore=[], split=split, group=group)
+    bundle = Bundle.read(opened.bundle())
+    columns = msgspec.structs.replace(record.reading(opened, label), split=split, group=group)
     dataset = readers.read(data, columns, bundle.manifest.input)
     (label,) = dataset.columns.labels
     labels = dataset.task(label)

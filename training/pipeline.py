@@ -75,8 +75,7 @@ def train(
         run = fitting.Run(dataset, labels, stem, network, epochs, rule, seed)
         fitted = (run.gallery if gallery else run.classifiers)(parts, wanted)
 
-    used = np.ones(len(dataset), bool)
-    used[parts.test] = False
+    used = np.isin(np.arange(len(dataset)), np.r_[parts.train, parts.val])
     record.forget(out)
     release = Release.write(out, fitted.bundle.write(), fitted.bundle.manifest.features, fitted.heads)
     seen = np.unique(fingerprints[used]).tobytes()

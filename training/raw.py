@@ -12,7 +12,7 @@ from cutlayer.training.dataset import Dataset, layout
 from cutlayer.training.stem import Stem
 from cutlayer.wire import Array
 
-_SIDE = 48
+_SIDE = 32
 _STEPS = 512
 
 

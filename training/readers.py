@@ -71,7 +71,8 @@ def _arrays(path: Path, columns: Columns, spec: Input | None) -> Dataset:
     content = arrays.load(path)
     if len(columns.inputs) > 1:
         raise InputError("An .npz has one array of samples, so give --input once.")
-    name = columns.inputs[0] if columns.inputs else "x"
+    # The input that a release remembers may be the name of a column in the table that it was trained on.
+    name = columns.inputs[0] if columns.inputs and (spec is None or columns.inputs[0] in content) else "x"
     x = arrays.samples(path, content, name)
     if not x.ndim or not x.size:
         raise InputError(f'"{name}" in {path.name} holds no samples.')

@@ -47,6 +47,14 @@ def read(release: Release) -> Record | None:
     return record
 
 
+def reading(release: Release, *labels: str) -> Columns:
+    """How to read other data as this release's was read, with only these labels required."""
+    before = known.columns if (release.folder / RECORD).is_file() and (known := read(release)) else Columns()
+    return Columns(
+        list(labels), inputs=before.inputs, window=before.window, stride=before.stride, recording=before.recording
+    )
+
+
 def forget(folder: Path) -> None:
     """Remove what described the extractor that was in this folder."""
     for name in (REPORT, PAGE, RECORD):

@@ -82,7 +82,8 @@ class Search:
     def _neck(self, size: FeatureSpec) -> tuple[necks.Neck, float]:
         classes, embeddings = self.targets.classes, self.trunk.train
         if self.trunk.classifier and size.levels and size.dim == sum(necks.digits(k, size.levels) for k in classes):
-            return necks.Snap(copy.deepcopy(self.trunk.classifier), classes, size, self.rule.margin), 1e-3
+            snap = necks.Snap(copy.deepcopy(self.trunk.classifier), classes, size, self.rule.margin)
+            return snap.to(embeddings.device), 1e-3
         width = embeddings.shape[1]
         scale = networks.Standardize(embeddings, [0, 1])
         layers = nn.Sequential(scale, nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, size.dim))

@@ -48,7 +48,9 @@ def smallest(
         bundle = export.make_bundle(model if bits == 32 else narrow(model, bits), stem.spec, features, stem.tokenizer)
         sent = data.extract(Extractor(bundle), val[some])
         slack = 0 if features.levels else 0.01 * expected.std()
-        agreement = float(np.mean(np.abs(sent - expected[some]) <= slack))
+        same = np.abs(sent - expected[some]) <= slack
+        # Among a few codes, each one decides the answer.
+        agreement = float(np.mean(same.all(axis=1) if features.dim <= 16 else same))
         if agreement >= AGREEMENT:
             break
         progress.say(f"With {bits}-bit weights, {agreement:.1%} of the features agree with training.")
