@@ -13,7 +13,7 @@ export interface Ink {
 // Each pixel is the share of a 4 by 4 block that holds ink, which is how scikit-learn's digits were made.
 const FINE = 4;
 // As shares of the side. The 8 by 8 digits fill their height; MNIST's lie in a box of 20 pixels of 28.
-const SMALL = { height: 1, width: 0.72, pen: 0.19 };
+const SMALL = { height: 1, width: 0.68, pen: 0.17 };
 const LARGE = { height: 20 / 28, width: 20 / 28, pen: 0.1 };
 
 export function render({ points, thickness }: Ink, side: number): Pixels {
@@ -21,6 +21,7 @@ export function render({ points, thickness }: Ink, side: number): Pixels {
   const size = side * FINE;
   const [left, right] = extent(points.map(([x]) => x));
   const [top, bottom] = extent(points.map(([, y]) => y));
+  const middle = points.reduce((sum, [x]) => sum + x, 0) / points.length;
   const pen = shape.pen * size;
   const scaleY = (shape.height * size - pen) / Math.max(bottom - top - thickness, 1);
   const scaleX = Math.min(scaleY, (shape.width * size - pen) / Math.max(right - left - thickness, 1));
@@ -28,7 +29,7 @@ export function render({ points, thickness }: Ink, side: number): Pixels {
 
   const inked = new Set<number>();
   for (const point of points) {
-    const x = size / 2 + (point[0] - (left + right) / 2) * scaleX;
+    const x = size / 2 + (point[0] - middle) * scaleX;
     const y = size / 2 + (point[1] - (top + bottom) / 2) * scaleY;
     for (let row = Math.max(0, Math.floor(y - radius)); row < Math.min(size, y + radius); row++) {
       for (let column = Math.max(0, Math.floor(x - radius)); column < Math.min(size, x + radius); column++) {

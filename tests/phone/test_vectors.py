@@ -1,0 +1,76 @@
+"""The Python client against the shared vectors. js/test runs the TypeScript client against the same files."""
+
+import contextlib
+import json
+from base64 import b64decode
+
+import msgspec
+import numpy as np
+import pytest
+
+from cutlayer import errors, signing, webhooks
+from cutlayer.bundle import Bundle
+from cutlayer.extractor import Extractor, quantize
+from cutlayer.inputs import Input, arrays
+from cutlayer.inputs.feeds import Feeder
+from cutlayer.release import digest
+from cutlayer.wire import FeatureSpec
+from tests.support.service import ROOT
+
+VECTORS = ROOT / "tests" / "vectors"
+
+
+def each(name):
+    cases = json.loads((VECTORS / f"{name}.json").read_bytes())
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case["name"])
+
+
+def outcome(case):
+    return pytest.raises(getattr(errors, case["error"])) if "error" in case else contextlib.nullcontext()
+
+
+@each("features")
+def test_features(case):
+    spec = msgspec.convert(case["features"], FeatureSpec)
+    assert spec.encode(quantize(np.array([case["values"]], np.float32), spec)).hex() == case["body"]
+
+
+@each("bundles")
+def test_bundles(case):
+    with outcome(case):
+        extractor = Extractor(Bundle.read(data := b64decode(case["bundle"])))
+        assert digest(data) == case["id"]
+        assert extractor.features.encode(extractor.extract(case["samples"])).hex() == case["body"]
+
+
+@each("statements")
+def test_statements(case):
+    signed, publishers = msgspec.convert(case, signing.Signed), signing.parse_publishers(case["publishers"])
+    with outcome(case):
+        assert msgspec.to_builtins(signing.verify(signed, publishers, case["model"])) == case["expected"]
+
+
+@each("webhooks")
+def test_webhooks(case, monkeypatch):
+    monkeypatch.setattr(webhooks.time, "time", lambda: case["now"])
+    with outcome(case):
+        event = webhooks.verify_webhook(case["body"].encode(), case["headers"], case["secret"])
+        assert event == json.loads(case["body"])
+
+
+@each("inputs")
+def test_inputs(case):
+    spec = msgspec.convert(case["input"], Input)
+    prepare = Feeder(spec, (VECTORS / "tokenizer.json").read_bytes()).prepare
+    with outcome(case):
+        x = arrays.windows(spec, case["recording"]) if "recording" in case else prepare(case["sample"])
+        np.testing.assert_array_equal(np.array(x, float), np.array(case["expected"], float), strict=True)
+
+
+@each("images")
+def test_images(case):
+    with outcome(case):
+        pixels = Feeder(msgspec.convert(case["input"], Input)).prepare(b64decode(case["file"]))
+        assert list(pixels.shape) == case["shape"]
+        expected = np.frombuffer(b64decode(case["pixels"]), np.uint8)
+        np.testing.assert_allclose(pixels.ravel().astype(int), expected, atol=case["tolerance"])
