@@ -86,7 +86,11 @@ class Transport:
         self, method: str, path: str, deadline: float, body: bytes | None, headers: dict[str, str] | None
     ) -> Iterator["Body"]:
         """Make one request, and give its body in pieces."""
-        key = self._key = (self._key or (self._renew() if self._renew else "")).strip()
+        try:
+            key = self._key = (self._key or (self._renew() if self._renew else "")).strip()
+        except (OSError, urllib3.exceptions.HTTPError) as error:
+            # A device that is offline cannot reach the app's backend either, and must still fall back on its cache.
+            raise Retry(f"No token could be fetched: {error}") from error
         if not (key.isascii() and key.isprintable()):
             raise InputError("The key holds characters that no key has. Copy it again.")
         left = max(deadline - time.monotonic(), 0.01)
