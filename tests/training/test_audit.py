@@ -62,6 +62,7 @@ def test_it_catches_an_identity_extractor(digit_file, tmp_path, quick):
 def test_it_catches_the_contrastive_floats(digit_file, tmp_path, quick):
     report = train(digit_file, label="parity", private="digit", bits="32xfloat", out=tmp_path, epochs=10)
     assert (report["verdict"], report["bits"]) == ("fail", 1024)
+    assert [candidate["declustered"] for candidate in report["training"]["candidates"]] == [False, True]
 
 
 @pytest.mark.parametrize(("dim", "levels"), [(16, 2), (4, 256), (1100, 2)])
@@ -121,6 +122,17 @@ def test_grouping_by_person_does_not_hide_who_is_who(quick):
     leak = measure(np.c_[task, person], person, task, levels=12, person=person)
     assert (leak.verdict, leak.cross_fitted_by) == ("fail", "sample")
     assert measure(np.c_[task, person % 2], person % 2, task, person=person).cross_fitted_by == "group"
+
+
+def test_the_floor_of_recordings_does_not_fall_far_below_chance(quick):
+    # Each of 24 people has one recording of each task, so the task says nothing about who it is.
+    recording = np.arange(24 * 4).repeat(30)
+    person, task = recording // 4, recording % 4
+    data = Dataset(ArrayInput([1]), task, Table("data", {"sex": person % 2}), Columns(), recording, overlap=1)
+    for seed in range(3):
+        plan = leaks.plan(data, "sex", np.arange(len(task)), task, seed)
+        assert plan.unit_name == "recording"
+        assert leaks.quick(leaks.one_hot(task), plan) > 0.43
 
 
 def test_samples_that_trained_the_extractor_never_audit_it(trained, digit_file, tmp_path, quick):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cutlayer.errors import InputError
-from cutlayer.inputs import ArrayInput, ImageInput, WindowInput
+from cutlayer.inputs import ArrayInput, ImageInput, TextInput, WindowInput
 from cutlayer.inputs.rows import RowEncoder
 from cutlayer.training import auditing, readers, splits
 from cutlayer.training.options import Columns
@@ -98,7 +98,7 @@ def test_folders_give_the_class_and_the_split_or_a_list_does(tmp_path):
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
-@given(st.lists(st.integers(30, 300), min_size=2, max_size=9), st.integers(2, 8), st.integers(0, 99), st.booleans())
+@given(st.lists(st.integers(150, 300), min_size=2, max_size=9), st.integers(2, 8), st.integers(0, 99), st.booleans())
 def test_windows_cross_no_recording_and_no_step_is_on_two_sides(tmp_path_factory, lengths, stride, seed, precut):
     path = tmp_path_factory.getbasetemp() / "steps.npz"
     recording = np.repeat(np.arange(len(lengths)), lengths)
@@ -110,10 +110,7 @@ def test_windows_cross_no_recording_and_no_step_is_on_two_sides(tmp_path_factory
     if precut:
         np.savez(path, x=windows, y=data.table["y"], take=data.table["take"])
         data = readers.read(path, Columns(["y"]))
-    try:
-        parts = splits.split(data, [data.labels("y").ids], data.fingerprints(), seed)
-    except InputError:
-        return
+    parts = splits.split(data, [data.labels("y").ids], data.fingerprints(), seed)
     train, val, test = (set(windows[index, :, 0].ravel()) for index in (parts.train, parts.val, parts.test))
     assert not (train & val or train & test or val & test)
 
@@ -140,3 +137,9 @@ def test_a_group_and_copies_of_a_sample_stay_on_one_side(blobs):
 def test_equal_rows_of_a_few_categories_are_different_people(tmp_path):
     (tmp_path / "data.csv").write_text(CLEAN, encoding="utf-8")
     assert len(set(readers.read(tmp_path / "data.csv", Columns(["plan"])).fingerprints())) == 15
+
+
+def test_a_release_trained_on_a_text_column_also_reads_texts_from_an_npz(tmp_path):
+    np.savez(tmp_path / "data.npz", x=["one text", "another"])
+    data = readers.read(tmp_path / "data.npz", Columns(inputs=["query"]), TextInput(8))
+    assert data.samples == ["one text", "another"]

@@ -115,6 +115,15 @@ def test_a_rare_class_is_learned(tmp_path):
     assert train(tmp_path / "data.npz", label="y", out=tmp_path, epochs=5)["tasks"]["y"]["balanced_accuracy"] > 0.82
 
 
+def test_a_label_that_augmentation_blurs_is_still_learned(tmp_path):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=400)
+    x = rng.normal(size=(400, 32, 2)) * 0.05 + np.sin(np.arange(32))[:, None] * [1, 5]
+    x[:, :, 0] *= 1 + 0.1 * y[:, None]
+    np.savez(tmp_path / "data.npz", x=x, y=y)
+    assert train(tmp_path / "data.npz", label="y", out=tmp_path, epochs=50)["accuracy"] > 0.95
+
+
 def test_a_table_of_numbers_and_categories(tmp_path):
     rng = np.random.default_rng(0)
     rows = []
