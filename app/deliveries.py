@@ -9,7 +9,7 @@ from cutlayer.app.messages import answer, content, load, route
 from cutlayer.app.problems import Problem
 from cutlayer.app.schemas import DeliveryListSchema, DeliveryQuerySchema, DeliverySchema
 from cutlayer.app.state import state
-from cutlayer.service.deliveries import Delivery, delivery_id
+from cutlayer.service.deliveries import Delivery, delivery_of
 
 routes = Blueprint("deliveries", __name__, url_prefix="/v1")
 _query = DeliveryQuerySchema()
@@ -35,24 +35,24 @@ def list_deliveries() -> Response:
     return answer({"deliveries": state().deliveries.listing(who.key.id, **load(_query, request.args.to_dict()))})
 
 
-@route(routes, "GET", "/deliveries/<name>", {200: content(DeliverySchema)}, (403, 404))
-def get_delivery(name: str) -> Response:
+@route(routes, "GET", "/deliveries/<delivery_id>", {200: content(DeliverySchema)}, (403, 404))
+def get_delivery(delivery_id: str) -> Response:
     """Get a delivery by its webhook-id"""
-    return answer(_find(server_caller(), name))
+    return answer(_find(server_caller(), delivery_id))
 
 
 @route(routes, "GET", "/jobs/<job_id>/delivery", {200: content(DeliverySchema)}, (403, 404))
 def get_job_delivery(job_id: str) -> Response:
     """Get a job's delivery"""
     who = server_caller()
-    return answer(_find(who, delivery_id(owned(state().desk.read(job_id), who))))
+    return answer(_find(who, delivery_of(owned(state().desk.read(job_id), who))))
 
 
-@route(routes, "POST", "/deliveries/<name>/replay", {202: content(DeliverySchema)}, (403, 404, 409))
-def replay_delivery(name: str) -> Response:
+@route(routes, "POST", "/deliveries/<delivery_id>/replay", {202: content(DeliverySchema)}, (403, 404, 409))
+def replay_delivery(delivery_id: str) -> Response:
     """Send a failed or pending delivery now"""
     who = server_caller()
-    if _find(who, name).status == "delivered":
+    if _find(who, delivery_id).status == "delivered":
         raise Problem("already-delivered", "The receiver has accepted this delivery. Read the job instead.")
-    state().deliveries.replay(name)
-    return answer(_find(who, name), 202)
+    state().deliveries.replay(delivery_id)
+    return answer(_find(who, delivery_id), 202)

@@ -6,6 +6,7 @@ from flask import Flask
 from flask_smorest import Api
 
 from cutlayer.app import cors, deliveries, health, jobs, metrics, models, page, problems, tokens
+from cutlayer.app.shortcut import shortcut
 from cutlayer.app.state import State
 from cutlayer.service.settings import Settings
 
@@ -20,7 +21,8 @@ def create_app(settings: Settings) -> Flask:
         OPENAPI_URL_PREFIX="/",
         API_SPEC_OPTIONS={"security": [{"bearer": []}]},
     )
-    app.extensions["cutlayer"] = State(settings)
+    app.extensions["cutlayer"] = shared = State(settings)
+    app.wsgi_app = shortcut(app.wsgi_app, shared)  # type: ignore[method-assign,assignment]
     api = Api(app)
     api.spec.components.security_scheme("bearer", {"type": "http", "scheme": "bearer"})
     for module in (models, jobs, tokens, deliveries, health, metrics):

@@ -11,7 +11,7 @@ from flask_smorest import Blueprint
 from cutlayer.app import models
 from cutlayer.app.auth import Caller, identify, server_caller
 from cutlayer.app.messages import answer, content, route
-from cutlayer.app.problems import Problem
+from cutlayer.app.problems import Problem, Reply
 from cutlayer.app.schemas import JobSchema, SubmissionSchema
 from cutlayer.app.state import State, state
 from cutlayer.app.submission import prepare
@@ -19,9 +19,6 @@ from cutlayer.service.jobs import Refusal
 from cutlayer.service.records import Job
 
 routes = Blueprint("jobs", __name__, url_prefix="/v1")
-
-# A body, a status and headers, as a Flask view may return them.
-Reply = tuple[bytes, int, list[tuple[str, str]]]
 
 LONGEST_WAIT = 25
 REFUSALS = {
@@ -104,7 +101,7 @@ def read(shared: State, environ: WSGIEnvironment, job_id: str) -> Reply:
     "POST",
     "/models/<name>/jobs",
     {200: content(JobSchema), 202: content(JobSchema)},
-    (400, 403, 404, 408, 410, 413, 415, 422),
+    (400, 403, 404, 408, 410, 411, 413, 415, 422),
     parameters=SUBMIT_PARAMETERS,
     requestBody=SUBMIT_BODY,
 )

@@ -73,25 +73,24 @@ class Limits:
         allowance = UPLOADS * self.settings.max_body_bytes
         try:
             with gevent.Timeout(self.settings.body_seconds, TimeoutError):
-                while max(size, declared) <= most:
-                    chunks.append(chunk := environ["wsgi.input"].read(CHUNK_BYTES))
-                    if len(chunk) < CHUNK_BYTES and size + len(chunk) <= most:
-                        break
-                    size += len(chunk)
-                    arriving.update({None: len(chunk), key_id: len(chunk)})
-                    if arriving[None] > allowance or arriving[key_id] * 2 > allowance:
+                while size != declared:
+                    if max(size, declared) > most:
+                        raise Problem("too-large", f"A body may hold {most} bytes. Send fewer rows in each job.")
+                    if size and max(arriving[None], arriving[key_id] * 2) > allowance:
                         raise Problem("full", "Too many large bodies are arriving at once. Try again shortly.")
-                else:
-                    raise Problem("too-large", f"A body may hold {most} bytes. Send fewer rows in each job.")
+                    wanted = min(CHUNK_BYTES, (declared if declared > 0 else most + 1) - size)
+                    if not (chunk := environ["wsgi.input"].read(wanted)):
+                        break
+                    chunks.append(chunk)
+                    size += len(chunk)
+                    arriving[None] += len(chunk)
+                    arriving[key_id] += len(chunk)
         except TimeoutError:
             raise Problem("body-timeout", f"The body took over {self.settings.body_seconds:g} s to arrive.") from None
-        except (OSError, RuntimeError):
-            raise Problem("malformed", "The connection ended before the whole body had arrived.") from None
         finally:
-            if size:
-                arriving.subtract({None: size, key_id: size})
-        body = b"".join(chunks)
+            arriving[None] -= size
+            arriving[key_id] -= size
         # A cut that falls between two rows must not pass for a shorter job.
-        if len(body) < declared:
+        if size < declared:
             raise Problem("malformed", "The connection ended before the whole body had arrived.")
-        return body
+        return b"".join(chunks)

@@ -4,12 +4,15 @@ import logging
 
 import msgspec
 import redis
-from flask import Flask, Response
+from flask import Flask
 from werkzeug.exceptions import HTTPException
 
 from cutlayer.errors import CutlayerError, InputError
 
 log = logging.getLogger(__name__)
+
+# A body, a status and headers, as a Flask view may return them.
+Reply = tuple[bytes, int, list[tuple[str, str]]]
 
 STATUSES = {
     "malformed": 400,
@@ -21,6 +24,7 @@ STATUSES = {
     "body-timeout": 408,
     "already-delivered": 409,
     "retired": 410,
+    "length-required": 411,
     "too-large": 413,
     "unsupported-media-type": 415,
     "invalid": 422,
@@ -41,7 +45,7 @@ class Problem(CutlayerError):
         self.kind = kind
         self.status = status or STATUSES[kind]
 
-    def response(self) -> Response:
+    def reply(self) -> Reply:
         document = {
             "type": f"urn:cutlayer:{self.kind}",
             "title": self.kind.replace("-", " ").capitalize(),
@@ -49,28 +53,29 @@ class Problem(CutlayerError):
             # Details quote what the caller sent, and that can be long.
             "detail": str(self)[:1000],
         }
-        response = Response(msgspec.json.encode(document), self.status, content_type="application/problem+json")
+        headers = [("Content-Type", "application/problem+json")]
         if self.status in {429, 503}:
-            response.headers["Retry-After"] = "1"
+            headers.append(("Retry-After", "1"))
         if self.status == 401:
-            response.headers["WWW-Authenticate"] = "Bearer"
-        return response
+            headers.append(("WWW-Authenticate", "Bearer"))
+        return msgspec.json.encode(document), self.status, headers
 
 
-def respond(error: Exception) -> Response:
+def respond(error: Exception) -> Reply:
     if isinstance(error, Problem):
-        return error.response()
+        return error.reply()
     if isinstance(error, InputError):
-        return Problem("invalid", str(error)).response()
+        return Problem("invalid", str(error)).reply()
     if isinstance(error, redis.RedisError):
         detail = "The queue cannot be reached. Try again, under the same Idempotency-Key if this was a submission."
-        return Problem("unavailable", detail).response()
+        return Problem("unavailable", detail).reply()
     if isinstance(error, HTTPException):
-        response = Problem(error.name.lower().replace(" ", "-"), error.description or "", error.code).response()
-        response.headers.extend(header for header in error.get_headers() if header[0] != "Content-Type")
-        return response
+        body, status, headers = Problem(
+            error.name.lower().replace(" ", "-"), error.description or "", error.code
+        ).reply()
+        return body, status, headers + [header for header in error.get_headers() if header[0] != "Content-Type"]
     log.error("A request failed", exc_info=error)
-    return Problem("internal", "The server failed. Its log has the cause.").response()
+    return Problem("internal", "The server failed. Its log has the cause.").reply()
 
 
 def install(app: Flask) -> None:

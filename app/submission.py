@@ -68,7 +68,7 @@ def prepare(shared: State, who: Caller, model: Model, environ: WSGIEnvironment) 
             "unknown-head", f'This extractor has no head "{head}". Its heads are: {", ".join(version.heads)}.'
         )
 
-    if isinstance(features, bytes):
+    if binary := isinstance(features, bytes):
         rows = version.features.check(features)
     else:
         rows, features = len(features), version.features.encode(features)
@@ -100,6 +100,10 @@ def prepare(shared: State, who: Caller, model: Model, environ: WSGIEnvironment) 
         job.timeout = round(deadline * 1000)
     if (key := environ.get("HTTP_IDEMPOTENCY_KEY")) is not None:
         _make_repeatable(job, key, options, features)
+    # The web server reports a chunked body that was cut off as a whole one, and bare rows have no end mark. The
+    # caller of such a job never gets its id, so the short job does harm only where a retry or a webhook finds it.
+    if binary and not environ.get("CONTENT_LENGTH") and (job.digest or job.webhook):
+        raise Problem("length-required", "With an Idempotency-Key or a webhook, a binary body needs Content-Length.")
     return job, features, version.retired
 
 

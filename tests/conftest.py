@@ -1,3 +1,8 @@
+import os
+
+# Before torch loads. Its threads spin while they wait, which is ruinous beside the processes that tests start.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings

@@ -1,5 +1,6 @@
 """The loop that a ring starts: claim a batch, run its head, complete it, and linger when there is none."""
 
+import contextlib
 import logging
 import os
 import secrets
@@ -7,13 +8,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import redis
 
 from cutlayer.service.jobs import Batch, Done, Jobs
-from cutlayer.service.logs import fields
-from cutlayer.service.measures import Measures
 from cutlayer.workers.head import DeviceLost
 from cutlayer.workers.shelf import Shelf
 
@@ -24,6 +23,12 @@ LINGER_SECONDS = 5
 BLOCK_SECONDS = 0.25
 SLICE_SECONDS = 60
 EXIT_SOFTWARE = 70
+
+
+class Finished(NamedTuple):
+    batch: Batch
+    head_seconds: float
+    encode_seconds: float
 
 
 def abandon(reason: str) -> None:
@@ -37,16 +42,18 @@ class Drainer:
         self.jobs = jobs
         self.shelf = shelf
         self.pools = deque(pools)
-        self.measures = Measures()
+        # Logged and counted by another thread, so that no result waits for that.
+        self.finished: deque[Finished] = deque()
         self.stopping = threading.Event()
         self.draining = threading.Lock()
         self.helping = threading.Lock()
-        self.device = threading.Lock()
+        # A GPU runs one batch at a time. On a CPU the two threads' batches run side by side, on cores of their own.
+        self.device = contextlib.nullcontext() if shelf.device == "cpu" else threading.Lock()
         # Set while more than a batch waits. A second thread then claims and encodes while the first is in the head.
         self.backlog = threading.Event()
-        # The tokens to renew, and when the head now running began.
+        # The tokens to renew, and when each batch now in the head began.
         self.held: set[str] = set()
-        self.running_since: float | None = None
+        self.running: dict[str, float] = {}
 
     def drain(self) -> None:
         """Serve until nothing has come for a while, or the time slice ends. While jobs wait, a ring waits too."""
@@ -100,24 +107,16 @@ class Drainer:
         if head is None:
             return Done(batch.token, {})
         with self.device:
-            self.running_since = started = time.monotonic()
+            self.running[batch.token] = started = time.monotonic()
             try:
                 parts = head.run(batch.jobs, batch.features)
             except DeviceLost as error:
                 abandon(str(error))
             finally:
-                self.running_since = None
+                del self.running[batch.token]
         ran = time.monotonic()
         outcomes = {job_id: outcome for part in parts for job_id, outcome in head.encode(*part).items()}
-        rows = sum(job.rows for job in batch.jobs)
-        self.measures.observe(
-            batch.pool,
-            batch_rows=rows,
-            queue_seconds=(batch.claimed - batch.jobs[0].created) / 1000,
-            head_seconds=ran - started,
-            encode_seconds=time.monotonic() - ran,
-        )
-        log.info("ran", extra=fields(model=batch.jobs[0].model, rows=rows, jobs=list(outcomes)))
+        self.finished.append(Finished(batch._replace(features=[]), ran - started, time.monotonic() - ran))
         return Done(batch.token, outcomes)
 
     def _persist(self, call: Callable[[], Reply]) -> Reply | None:

@@ -15,12 +15,9 @@ from cutlayer.service.logs import fields
 from cutlayer.service.records import Job
 from cutlayer.wire import Array, FeatureSpec
 from cutlayer.workers.devices import is_usable
+from cutlayer.workers.sizing import BatchSize
 
 log = logging.getLogger(__name__)
-
-FIRST_ROWS, FEWEST_ROWS, MOST_ROWS = 256, 32, 4096
-# A full batch that is quicker than this doubles the next; one slower than this halves it.
-QUICK_SECONDS, SLOW_SECONDS = 0.004, 1.0
 
 # The best scores of each row, and their labels' indices.
 Ranked = tuple[Array, Array]
@@ -48,9 +45,7 @@ class Head:
         self.threshold = spec.threshold
         self.features = features
         self.device = device
-        # The rows to claim for a batch, and the most that have fitted in the device's memory.
-        self.batch_rows = FIRST_ROWS
-        self.fitting_rows = MOST_ROWS
+        self.size = BatchSize()
 
     def warm(self) -> None:
         """Run once, so that the first job does not pay for start-up and a head that cannot run is found now."""
@@ -63,7 +58,7 @@ class Head:
             rows = self.features.decode(bytearray().join(features))
             started = time.perf_counter()
             ranked = self._rank(rows, max(job.top_k for job in jobs))
-            self._adapt(len(rows), time.perf_counter() - started)
+            self.size.observe(len(rows), time.perf_counter() - started)
         except Exception as error:
             if not is_usable(self.device):
                 raise DeviceLost(f"{self.device} failed: {type(error).__name__}") from None
@@ -97,17 +92,16 @@ class Head:
         return outcomes
 
     def _rank(self, rows: Array, k: int) -> Ranked:
-        if len(rows) <= self.fitting_rows:
+        if len(rows) <= self.size.fitting:
             try:
                 return self._rank_at_once(rows, k)
             except torch.OutOfMemoryError:
                 if len(rows) == 1:
                     raise
             # Outside the handler, whose traceback keeps the failed run's tensors alive.
-            self.fitting_rows = len(rows) // 2
-            self.batch_rows = min(self.batch_rows, self.fitting_rows)
-            log.warning("The device ran out of memory. Batches now hold %d rows at most", self.fitting_rows)
-        step = self.fitting_rows
+            self.size.overflowed(len(rows))
+            log.warning("The device ran out of memory. Batches now hold %d rows at most", self.size.fitting)
+        step = self.size.fitting
         parts = [self._rank(rows[start : start + step], k) for start in range(0, len(rows), step)]
         return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
 
@@ -121,9 +115,3 @@ class Head:
         if scores.shape != (len(rows), k):
             raise ValueError("The head did not return one row of scores for each row of features.")
         return scores.numpy(), indices.numpy()
-
-    def _adapt(self, rows: int, seconds: float) -> None:
-        if rows >= self.batch_rows and seconds < QUICK_SECONDS:
-            self.batch_rows = min(self.batch_rows * 2, self.fitting_rows)
-        elif rows * 2 > self.batch_rows > FEWEST_ROWS and seconds > SLOW_SECONDS:
-            self.batch_rows //= 2

@@ -6,7 +6,7 @@ import time
 from collections import OrderedDict
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from cutlayer import heads
+from cutlayer import precision
 from cutlayer.errors import CutlayerError, TrustError
 from cutlayer.release import HeadSpec, Index
 from cutlayer.service.connection import Client
@@ -18,7 +18,8 @@ from cutlayer.service.rollout import TRUSTED_FILE
 from cutlayer.service.settings import Settings
 from cutlayer.service.store import Store
 from cutlayer.signing import Signed, parse_publishers, verify
-from cutlayer.workers.head import FIRST_ROWS, Head
+from cutlayer.workers.head import Head
+from cutlayer.workers.sizing import FIRST_ROWS
 
 log = logging.getLogger(__name__)
 RETRY_SECONDS = 5
@@ -45,7 +46,7 @@ class Shelf:
     def limits(self) -> dict[str, int]:
         """The rows to claim for each head. A head that would not load is left alone for a while."""
         with self.lock:
-            limits = {name: self.loaded[place].batch_rows for name, place in self.routes.items()}
+            limits = {name: self.loaded[place].size.rows for name, place in self.routes.items()}
             resting = {name: 0 for name, (at, _) in self.broken.items() if time.monotonic() - at < RETRY_SECONDS}
         return {"": FIRST_ROWS, **limits, **resting}
 
@@ -105,7 +106,7 @@ class Shelf:
     def _place(self, release: str, index: Index, spec: HeadSpec) -> Head:
         place = (release, spec.name)
         if not (head := self.loaded.get(place)):
-            module = heads.load(spec, self.store.read(spec.weights), index.features, self.device)
+            module = precision.load(spec, self.store.read(spec.weights), index.features, self.device)
             head = Head(module, spec, index.features, self.device)
             head.warm()
         with self.lock:

@@ -19,6 +19,7 @@ from cutlayer.service.durability import require_durable
 from cutlayer.service.fleet import Fleet, WorkerReport
 from cutlayer.service.jobs import Jobs
 from cutlayer.service.logs import fields
+from cutlayer.service.measures import Measures
 from cutlayer.service.settings import Settings
 from cutlayer.service.timers import SWEEP_SECONDS, repeat
 from cutlayer.workers import devices
@@ -42,13 +43,14 @@ class Worker:
         self.drainer = Drainer(self.jobs, self.shelf, pools)
         self.closed = threading.Event()
         self.warming: dict[str, Future[Head]] = {}
+        self.measures = Measures()
         self.rates: dict[str, float] = {}
         self.reported = time.monotonic()
         self.unanswered = False
 
     def start(self) -> None:
         if "OMP_NUM_THREADS" not in os.environ:
-            # torch's threads spin while they wait. With few cores that starves the web process and Redis.
+            # Half each for the drainer's two threads. More would spin while they wait, and starve the other roles.
             torch.set_num_threads(max(1, torch.get_num_threads() // 2))
         with contextlib.suppress(redis.RedisError):
             require_durable(self.client, self.settings)
@@ -75,12 +77,12 @@ class Worker:
         with self.drainer.draining, self.drainer.helping:
             self.closed.set()
         with contextlib.suppress(redis.RedisError):
-            self.fleet.add_measures(self.drainer.measures.take())
+            self.account()
+            self.fleet.add_measures(self.measures.take())
             self.fleet.leave(self.name)
 
     def renew(self) -> None:
-        since = self.drainer.running_since
-        if since and time.monotonic() - since > self.settings.run_seconds:
+        if any(time.monotonic() - since > self.settings.run_seconds for since in list(self.drainer.running.values())):
             abandon(f"A head has run for over CUTLAYER_RUN_SECONDS ({self.settings.run_seconds:g} s)")
         if tokens := list(self.drainer.held):
             self.jobs.renew(tokens)
@@ -92,9 +94,24 @@ class Worker:
             self.drainer.drain()
         self.unanswered = waiting and not self.unanswered
 
+    def account(self) -> None:
+        while self.drainer.finished:
+            batch, head_seconds, encode_seconds = self.drainer.finished.popleft()
+            first, rows = batch.jobs[0], sum(job.rows for job in batch.jobs)
+            waited = (batch.claimed - first.created) / 1000
+            self.measures.observe(
+                batch.pool,
+                batch_rows=rows,
+                queue_seconds=waited,
+                head_seconds=head_seconds,
+                encode_seconds=encode_seconds,
+            )
+            log.info("ran", extra=fields(model=first.model, rows=rows, jobs=[job.id for job in batch.jobs]))
+
     def report(self) -> None:
         if self.drainer.stopping.is_set():
             return
+        self.account()
         staged = [request for request in self.fleet.staged() if request.pool in self.pools]
         self.warming = {request.id: self.warming.get(request.id) or self.shelf.stage(request) for request in staged}
         warmed = {
@@ -106,7 +123,7 @@ class Worker:
         if elapsed < 1 and not warmed and self.rates:
             return
         self.reported += elapsed
-        counts = self.drainer.measures.take()
+        counts = self.measures.take()
         for pool in self.pools:
             rate = counts.get(f"batch_rows:{pool}:sum", 0) / max(elapsed, 0.25)
             self.rates[pool] = round(0.6 * self.rates.get(pool, 0) + 0.4 * rate, 2)

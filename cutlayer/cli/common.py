@@ -16,7 +16,7 @@ _SERVICE = ["aiohttp", "celery", "fsspec", "redis"]
 _MODULES = {
     "service": _SERVICE,
     "server": [*_SERVICE, "flask", "flask_smorest", "gevent", "granian", "prometheus_client"],
-    "worker": [*_SERVICE, "safetensors", "torch"],
+    "worker": [*_SERVICE, "onnx", "safetensors", "torch"],
     "train": ["onnx", "onnxscript", "safetensors", "sklearn", "torch"],
 }
 
@@ -27,6 +27,7 @@ def require(*extras: str) -> None:
     if missing:
         # Users know `service` only as a part of `server` and `worker`.
         names = ",".join(dict.fromkeys("server" if extra == "service" else extra for extra in missing))
+        names = "all" if "train" in extras and len(extras) > 1 else names
         raise CutlayerError(
             f'This command needs cutlayer[{names}]. In a clone of cutlayer, run: pip install ".[{names}]"'
         )

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cutlayer.cli.common import Json, report, table, when
+from cutlayer.cli.common import Json, report, require, table, when
 from cutlayer.cli.session import session
-from cutlayer.errors import FormatError
+from cutlayer.errors import FormatError, InputError
 
 if TYPE_CHECKING:
     from cutlayer.release import Release
@@ -31,6 +31,10 @@ def publish(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A release, from `cutlayer train` or package().")],
     name: Annotated[str, typer.Option(help="The model's name.")],
     unaudited: Annotated[bool, typer.Option("--unaudited", help="Publish a release that has no audit.")] = False,
+    fast: Annotated[
+        Path | None,
+        typer.Option(metavar="F.npy", help="Use lower precision, if it agrees with float32 on these features."),
+    ] = None,
     pool: Pool = None,
     new_publisher: NewPublisher = False,
     as_json: Json = False,
@@ -41,7 +45,7 @@ def publish(
     with session() as (client, settings):
         from cutlayer.service.rollout import Rollout
 
-        release = Release.open(folder)
+        release = _faster(Release.open(folder), fast) if fast else Release.open(folder)
         model = Rollout(client, settings).publish(
             release,
             name,
@@ -51,6 +55,19 @@ def publish(
             try_heads=lambda: _try_heads(release),
         )
     _announce(model, as_json)
+
+
+def _faster(release: "Release", samples: Path) -> "Release":
+    require("worker")
+    import numpy as np
+
+    from cutlayer.precision import make_fast
+
+    try:
+        features = np.load(samples)
+    except (ValueError, EOFError):
+        raise InputError(f"{samples} is not an .npy file of features. `cutlayer extract` writes one.") from None
+    return make_fast(release, features)
 
 
 def _try_heads(release: "Release") -> None:

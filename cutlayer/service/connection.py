@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import ssl
+from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -104,25 +105,28 @@ def script(name: str, *arguments: Any) -> tuple[Any, ...]:
 
 
 def call(client: Client, *commands: tuple[Any, ...]) -> list[Any]:
-    """Send commands in one round trip on one connection, and return their replies."""
-
-    def send() -> list[Any]:
-        if len(commands) == 1:
-            return [client.execute_command(*commands[0])]
-        pipeline = client.pipeline(transaction=False)
-        for command in commands:
-            pipeline.execute_command(*command)
-        replies: list[Any] = pipeline.execute(raise_on_error=False)
-        for reply in replies:
-            # The pipeline's own errors quote the failed command, and that can hold features.
-            if isinstance(reply, Exception):
-                raise reply
-        return replies
-
+    """Send commands in one round trip on one connection, and return their replies unconverted."""
     try:
-        return send()
+        return _exchange(client, commands)
     except redis.exceptions.NoScriptError:
         for file in (resources.files("cutlayer.service") / "lua").iterdir():
             if not file.name.startswith("_"):
                 client.script_load(_script(file.name.removesuffix(".lua"))[1])
-        return send()
+    except redis.ConnectionError:
+        # The connection may only have gone stale, and every script is safe to run twice.
+        pass
+    return _exchange(client, commands)
+
+
+def _exchange(client: Client, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
+    # Below redis-py's pipeline, which costs as much as a small head does, and quotes features in its errors.
+    connection = client.connection_pool.get_connection()
+    try:
+        connection.send_packed_command(connection.pack_commands(commands), check_health=False)
+        return [connection.read_response() for _ in commands]
+    except BaseException:
+        # Replies may be left unread.
+        connection.disconnect()
+        raise
+    finally:
+        client.connection_pool.release(connection)

@@ -54,7 +54,7 @@ def receiver_of(key_id: str, url: str) -> str:
     return hashlib.sha256(f"{key_id} {urlsplit(url).netloc.lower()}".encode()).hexdigest()[:12]
 
 
-def delivery_id(job: Job) -> str:
+def delivery_of(job: Job) -> str:
     return f"msg_{job.id}_{job.ended}"
 
 

@@ -4,11 +4,12 @@ import secrets
 import time
 from collections.abc import Callable
 
+import msgspec
 from msgspec.structs import replace
 
 from cutlayer.errors import CutlayerError, InputError, TrustError
 from cutlayer.files import write_atomically
-from cutlayer.release import INDEX, Release
+from cutlayer.release import Release
 from cutlayer.service import publisher
 from cutlayer.service.catalog import check_name
 from cutlayer.service.connection import Client
@@ -59,7 +60,7 @@ class Rollout:
             store.put(release.weights(head))
         draft = Version(
             number=0,
-            release=store.put((release.folder / INDEX).read_bytes()),
+            release=store.put(msgspec.json.encode(index)),
             extractor=index.extractor,
             features=index.features,
             heads={head.name: len(head.labels) for head in index.heads},

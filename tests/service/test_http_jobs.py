@@ -50,10 +50,10 @@ def test_concurrent_jobs_of_mixed_sizes_share_batches_and_get_their_own_rows(liv
     for seed, sent, job in answers:
         heads[seed % 2].check(sent, job["results"])
         assert len(job["results"][0]["top"]) == 1 + seed % 3
+    assert until(batches) > 0
     ids = {job["id"] for _, _, job in answers}
     ran = [json.loads(line)["jobs"] for line in live.log.read_text().splitlines() if '"message":"ran"' in line]
     assert max(len(ids.intersection(batch)) for batch in ran) > 1
-    assert until(batches) > 0
 
 
 def test_an_exported_head_is_served(live, packaged_release):

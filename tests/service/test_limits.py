@@ -1,4 +1,5 @@
 import contextlib
+import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +15,8 @@ def half_sent(service, sent=24, length=48):
     size = f"Content-Length: {length}" if length else "Transfer-Encoding: chunked"
     connection.sendall(
         f"POST /v1/models/m/jobs?extractor={service.version.extractor} HTTP/1.1\r\nHost: x\r\n{size}\r\n"
-        f"Authorization: Bearer {service.key}\r\nContent-Type: application/octet-stream\r\n\r\n".encode()
+        f"Authorization: Bearer {service.key}\r\nContent-Type: application/octet-stream\r\n"
+        "Idempotency-Key: cut\r\n\r\n".encode()
         + (bytes(sent) if length else f"{sent:x}\r\n".encode() + bytes(sent) + b"\r\n")
     )
     return connection
@@ -32,7 +34,9 @@ def test_limits_on_size_time_waiting_jobs_parking_and_rate(make_service):
         assert b" 413 " in connection.recv(100)
     with half_sent(service) as connection:
         assert b" 408 " in connection.recv(100)
-    job = service.call("POST", path, headers=BINARY, body=iter([bytes(1200)] * 2), chunked=True).json()
+    body = json.dumps({"extractor": service.version.extractor, "features": rows(1)}).encode().ljust(2400)
+    headers = {"Content-Type": "application/json"}
+    job = service.call("POST", "/v1/models/m/jobs", headers=headers, body=iter([body]), chunked=True).json()
 
     token = service.token(subject="a")
     assert [service.submit(service.version, rows(1), key=token).status for _ in range(3)] == [202, 202, 429]

@@ -212,12 +212,13 @@ def test_only_public_or_allowed_addresses_are_tried(no_network):
     answers, attempts = no_network
     answers += ["10.0.0.1", "93.184.215.14"]
     send("http://receiver.test/")
-    assert attempts == ["93.184.215.14"]
+    assert set(attempts) == {"93.184.215.14"}
+    attempts.clear()
     answers.pop()
     send("http://receiver.test:81/", webhook_allow_hosts=("receiver.test:80", "other.test"))
-    assert attempts[1:] == []
+    assert attempts == []
     send("http://Receiver.test/", webhook_allow_hosts=("receiver.test",))
-    assert attempts[1:] == ["10.0.0.1"]
+    assert attempts == ["10.0.0.1"]
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ class Service(contextlib.ExitStack):
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.log = self.folder / "log"
-        self.processes = []
+        self.processes, self.root = [], ROOT
         self.hold_redis = hold_redis and not redis_url
         settings = {
             "home": self.folder / "home",
@@ -104,7 +104,12 @@ class Service(contextlib.ExitStack):
     def spawn(self, *command, **env):
         with self.log.open("ab") as log:
             process = subprocess.Popen(
-                list(map(str, command)), env=self.env | env, stdout=log, stderr=log, start_new_session=True, cwd=ROOT
+                list(map(str, command)),
+                env=self.env | env,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                cwd=self.root,
             )
         self.processes.append(process)
         return process

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 
 import torch
@@ -11,7 +12,7 @@ from cutlayer.workers.celery import app
 from tests.support.releases import HUNGRY, POISON, RAISE, SLEEP
 
 __all__ = ["app"]
-real_load = heads.load
+real_load, device = heads.load, threading.Lock()
 
 
 def load(*arguments):
@@ -31,9 +32,10 @@ def load(*arguments):
         if SLEEP in marks:
             time.sleep(rows[marks.index(SLEEP), 1].item())
         if pause := os.environ.get("STANDIN_SECONDS"):
-            # As a GPU does: a time for each batch, and one for each row, with the CPU free meanwhile.
+            # As a GPU does: one batch at a time, a time for it and for each row, and the CPU free meanwhile.
             each_batch, each_row = map(float, pause.split())
-            time.sleep(each_batch + each_row * len(rows))
+            with device:
+                time.sleep(each_batch + each_row * len(rows))
         return head(rows, k)
 
     return run

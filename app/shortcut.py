@@ -1,0 +1,34 @@
+"""Sends the two busy routes straight to their views.
+
+Flask's request context, URL matching and response objects cost more than all of a job's own work, and these views
+use none of them. Anything that does not match exactly goes through Flask, where the same views are registered.
+"""
+
+import re
+from collections.abc import Iterable
+from http import HTTPStatus
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from cutlayer.app import jobs, problems
+from cutlayer.app.state import State
+
+_VIEWS = {
+    "POST": (re.compile(r"/v1/models/([\w.-]+)/jobs", re.ASCII), jobs.submit),
+    "GET": (re.compile(r"/v1/jobs/(\w+)", re.ASCII), jobs.read),
+}
+_STATUS_LINES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
+
+
+def shortcut(flask: WSGIApplication, shared: State) -> WSGIApplication:
+    def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        busy = _VIEWS.get(environ["REQUEST_METHOD"])
+        if not busy or not (match := busy[0].fullmatch(environ["PATH_INFO"])):
+            return flask(environ, start_response)
+        try:
+            body, status, headers = busy[1](shared, environ, match[1])
+        except Exception as error:
+            body, status, headers = problems.respond(error)
+        start_response(_STATUS_LINES[status], headers)
+        return [body]
+
+    return application

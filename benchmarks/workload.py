@@ -1,0 +1,57 @@
+"""The benchmarks' head and features: an MLP of 512, 1024, 1024 and 100, as a release and as plain weights."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.load import Load, Tally, request
+from benchmarks.peers.head import DIM, LABELS, network
+from cutlayer.release import Release
+from cutlayer.training import package
+from tests.support.releases import Direct
+from tests.support.service import Service
+
+
+class Workload:
+    def __init__(self, folder: Path) -> None:
+        self.release, self.weights = folder / "release", folder / "weights.pt"
+        torch.manual_seed(0)
+        # A head with random weights has no clear answers, so it is fitted briefly to clusters of features.
+        centres, head = torch.randn(len(LABELS), DIM), network()
+        optimiser = torch.optim.Adam(head.parameters())
+        for _ in range(40):
+            labels = torch.randint(len(LABELS), (128,))
+            optimiser.zero_grad()
+            torch.nn.functional.cross_entropy(head(centres[labels] + torch.randn(128, DIM)), labels).backward()
+            optimiser.step()
+        self.features = (centres[torch.randint(len(LABELS), (2048,))] + torch.randn(2048, DIM)).numpy()
+        torch.save(head.state_dict(), self.weights)
+        package(torch.nn.Flatten(), head, example=torch.randn(2, DIM), labels=LABELS, out=self.release)
+        self.direct = Direct(self.release)
+
+    def jobs(self, rows: int) -> list[np.ndarray]:
+        return [self.features[start : start + rows] for start in range(0, 32 * rows, rows)]
+
+    def check(self, tally: Tally, rows: int, tolerance: float = 1e-4) -> Tally:
+        if tally.refused or not tally.answers:
+            raise SystemExit(f"Some jobs got no result. Statuses: {dict(tally.refused)}")
+        for index, answer in tally.answers.items():
+            self.direct.check(self.jobs(rows)[index], json.loads(answer)["results"], tolerance)
+        return tally
+
+
+def cutlayer_load(
+    service: Service,
+    name: str,
+    release: Path,
+    jobs: list[np.ndarray],
+    wait: bool = True,
+    query: str = "",
+    key: str = "",
+) -> Load:
+    path = f"/v1/models/{name}/jobs?extractor={Release.open(release).index.extractor}{query}"
+    auth = {"Authorization": f"Bearer {key or service.key}"}
+    headers = auth | {"Content-Type": "application/octet-stream"} | ({"Prefer": "wait=25"} if wait else {})
+    return Load(service.port, [request("POST", path, headers, job.tobytes()) for job in jobs], auth)

@@ -1,0 +1,204 @@
+import base64
+import json
+import shutil
+import socket
+import time
+from unittest import mock
+
+import msgspec
+import numpy as np
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from cutlayer import Client
+from cutlayer.errors import InputError, JobError, ServiceError, TrustError, WaitTimeout
+from cutlayer.signing import public_text
+from tests.support.network import Proxy, Receiver
+from tests.support.releases import Direct
+from tests.support.service import free_port
+
+
+def test_only_features_leave_the_device(live, coded_release):
+    folder, samples, labels = coded_release
+    sent = bytearray()
+    with Proxy(live.port, lambda data, upward: (sent.extend(data) if upward else None) or data) as proxy:
+        model = live.client(proxy.url).model("coded")
+        job = model.submit(samples[:50]).wait()
+    features = model.extract(samples[:50])
+    assert [result.label for result in job.results] == labels[:50].tolist()
+    Direct(folder).check(features, msgspec.to_builtins(job.results))
+    # Every byte sent is accounted for: header lines, and the features.
+    assert sent.count(b"\r\n\r\n" + features.tobytes()) == 1
+    rest = bytes(sent).replace(features.tobytes(), b"").decode("ascii")
+    allowed = ("GET /v1/", "POST /v1/models/coded/jobs?extractor=", "Host:", "Accept-Encoding:", "User-Agent:")
+    allowed += ("Authorization:", "Content-Length:", "Content-Type:", "Idempotency-Key:", "Prefer:")
+    assert all(line.startswith(allowed) and len(line) < 130 for line in rest.split("\r\n") if line)
+    assert samples[0].tobytes()[:8] not in sent
+
+
+def fake_server(live, model, change_bundle=lambda data: data):
+    """Answers every name with this model document, and bundles from the real service."""
+
+    def answer(handler):
+        body = json.dumps(model).encode()
+        if "bundles" in handler.path:
+            body = change_bundle(live.call("GET", handler.path).data)
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+
+    return Receiver(answer)
+
+
+@pytest.mark.parametrize("attack", ["byte", "key", "model", "statement", "bits"])
+def test_what_the_publisher_did_not_sign_is_refused_before_anything_runs(live, attack):
+    document = live.call("GET", "/v1/models/" + ("coded" if attack == "model" else "m")).json()
+    statement = base64.b64decode(document["statement"])
+    if attack == "key":
+        document["signatures"] = [base64.b64encode(Ed25519PrivateKey.generate().sign(statement)).decode()]
+    if attack == "statement":
+        swapped = statement.replace(live.version.extractor.encode(), live.coded.extractor.encode())
+        document["statement"] = base64.b64encode(swapped).decode()
+    flip = (lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:]) if attack == "byte" else (lambda data: data)
+    with (
+        fake_server(live, document, flip) as server,
+        mock.patch("cutlayer.client.model.Bundle.read") as read,
+        pytest.raises(TrustError),
+    ):
+        live.client(server.url, max_bits=191 if attack == "bits" else 192).model("m")
+    read.assert_not_called()
+
+
+def test_an_older_sequence_is_refused_but_a_rollback_is_not(live, float_release, other_release):
+    live.publish(float_release, "turning")
+    document = live.call("GET", "/v1/models/turning").json()
+    first = dict(document)
+    with fake_server(live, document) as server:
+        client = live.client(server.url, publisher=[public_text(Ed25519PrivateKey.generate()), live.publisher])
+        client.model("turning")
+        live.publish(other_release, "turning")
+        live.cli("models", "rollback", "turning")
+        document |= live.call("GET", "/v1/models/turning").json()
+        assert document["extractor"] == first["extractor"]
+        client.model("turning")
+        document |= first
+        with pytest.raises(TrustError, match="older sequence"):
+            client.model("turning")
+
+
+def test_the_cache_works_offline_and_mends_itself(live, tmp_path):
+    requests = []
+    with Proxy(live.port, lambda data, upward: requests.append(data) or data) as proxy:
+        client = live.client(proxy.url, cache=tmp_path, timeout=0.5)
+        features = client.model("m").extract([np.ones(12)])
+        (bundle,) = tmp_path.rglob("*.bundle")
+        whole = bundle.read_bytes()
+        bundle.write_bytes(b"damaged")
+        bundle.with_suffix(".part").write_bytes(whole[:100])
+        client.model("m")
+        assert bundle.read_bytes() == whole
+        assert any(b"Range: bytes=100-" in data for data in requests)
+        for wrong in (b"junk", whole + b"more"):
+            bundle.unlink()
+            bundle.with_suffix(".part").write_bytes(wrong)
+            client.model("m")
+    model = client.model("m")
+    assert (model.extract([np.ones(12)]) == features).all()
+    with pytest.raises(ServiceError, match="cannot be reached"):
+        model.predict(np.ones(12))
+
+
+def test_a_lost_answer_is_retried_as_the_same_job(live):
+    lost = []
+
+    def tap(data, upward):
+        if data.startswith(b"HTTP/1.1 202") and len(lost) < 2:
+            return lost.append(data)
+        return data
+
+    with Proxy(live.port, tap) as proxy:
+        job = live.client(proxy.url).model("m").submit([np.ones(12)])
+    assert [job.id.encode() in data for data in lost] == [True, True]
+    assert live.client().job(job.id).wait().results
+
+
+def test_retry_after_is_honoured_and_every_call_has_a_deadline(live):
+    def busy(handler):
+        handler.wfile.write(b"HTTP/1.1 503 Busy\r\nRetry-After: 1\r\nContent-Length: 0\r\n\r\n")
+
+    with Receiver(busy) as server, pytest.raises(ServiceError, match="503"):
+        live.client(server.url, timeout=1.9).job("a")
+    assert server.received[1].at - server.received[0].at >= 1
+
+    def drip(handler):
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\n")
+        while not handler.server.closed.wait(0.05):
+            handler.wfile.write(b" ")
+
+    with Receiver(drip) as server, pytest.raises(ServiceError):
+        live.client(server.url, timeout=0.3).job("a")
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(ServiceError):
+        live.client(f"http://127.0.0.1:{silent.getsockname()[1]}", timeout=0.3).job("a")
+
+
+def test_an_expired_token_is_renewed_through_the_callback(live):
+    backend, issued = live.client(), []
+    model = live.client(key=lambda: issued.append(1) or backend.create_token("phone", ttl=1).token).model("m")
+    job, before = model.submit([np.ones(12)]), len(issued)
+    time.sleep(1.1)
+    assert job.wait().status == "succeeded"
+    assert len(issued) > before
+    with pytest.raises(ServiceError, match="unknown"):
+        live.client(key=lambda: "never valid").model("m")
+
+
+def test_wait_cancel_and_erase(live, float_release):
+    live.publish(float_release, "unserved", pool="nobody")
+    job = live.client().model("unserved").submit([np.ones(12)])
+    with pytest.raises(WaitTimeout):
+        job.wait(0.2)
+    assert job.cancel().cancel().status == "canceled"
+    with pytest.raises(JobError, match="canceled"):
+        job.wait()
+    job.erase()
+    with pytest.raises(ServiceError, match="no such job"):
+        job.refresh()
+
+
+def test_many_samples_go_as_a_few_jobs_and_come_back_in_order(live, float_release):
+    samples, model = np.random.default_rng(0).normal(size=(2000, 12)), live.client().model("m")
+    before = live.jobs.totals().get(("m", 1), {}).get("succeeded", 0)
+    results = list(model.predict_many(iter(samples), head="other: head"))
+    Direct(float_release, 1).check(model.extract(samples), msgspec.to_builtins(results))
+    assert live.jobs.totals()["m", 1]["succeeded"] - before < 20
+    assert list(model.predict_many([])) == []
+
+
+def test_predict_on_the_command_line(live, coded_release, tmp_path):
+    _, samples, labels = coded_release
+    np.save(tmp_path / "one.npy", samples[0])
+    np.save(tmp_path / "many.npy", samples[1:4])
+    env = {"CUTLAYER_KEY": live.key, "CUTLAYER_PUBLISHER": live.publisher}
+    results = live.cli("predict", "coded", tmp_path / "one.npy", tmp_path / "many.npy", "--json", **env)
+    assert [(result["row"], result["label"]) for result in results] == list(zip([0, 0, 1, 2], labels, strict=False))
+    one = shutil.copy(tmp_path / "one.npy", tmp_path / "new\nline.npy")
+    assert live.cli("predict", "coded", one, **env).count("\n") == 1
+    for words, change, cause in [
+        (["nope", one], {}, 'no model "nope"'),
+        (["coded", tmp_path / "gone.npy"], {}, "no such file"),
+        (["m", one], {}, "shape"),
+        (["coded", one], {"CUTLAYER_KEY": ""}, "CUTLAYER_KEY"),
+        (["coded", one], {"CUTLAYER_PUBLISHER": ""}, "CUTLAYER_PUBLISHER"),
+        (["coded", one, "--timeout", 0.2], {"CUTLAYER_URL": f"http://127.0.0.1:{free_port()}"}, "cannot be reached"),
+    ]:
+        assert cause in live.cli("predict", *words, check=False, **env | change)
+
+
+def test_mistakes_in_the_call_are_named(live):
+    with pytest.raises(InputError, match="list of samples"):
+        live.client().model("m").submit("photo.jpg")
+    with pytest.raises(InputError, match="http://"):
+        Client("localhost:8000", "key")
+    with pytest.raises(InputError, match="clp_"):
+        Client(live.url, "key", publisher="oops")
+    with pytest.raises(InputError) as caught:
+        Client(live.url, "top\nsecret").job("a")
+    assert "secret" not in str(caught.value)

@@ -1,0 +1,29 @@
+import pytest
+
+from cutlayer.workers.sizing import BatchSize
+
+
+@pytest.mark.parametrize(
+    ("each_batch", "each_row", "sizes"),
+    [
+        (0.02, 0, {4096}),
+        (0.3, 0, {4096}),
+        (0, 0.003, {16}),
+        (0, 0.00004, {256}),
+        (0.0001, 0, {4096}),
+        (0.02, 0.001, {128, 256}),
+    ],
+)
+def test_a_batch_grows_only_while_that_makes_rows_cheaper(each_batch, each_row, sizes):
+    size = BatchSize()
+    for _ in range(30):
+        size.observe(size.rows, each_batch + each_row * size.rows)
+    assert size.rows in sizes
+
+
+def test_a_batch_stays_within_what_fitted_in_memory():
+    size = BatchSize()
+    size.overflowed(200)
+    for _ in range(10):
+        size.observe(size.rows, 0.001)
+    assert size.rows == 100

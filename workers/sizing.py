@@ -1,0 +1,40 @@
+"""How many rows to claim for a head: the fewest that run about as efficiently as more would.
+
+Larger batches than that gain no throughput, and make every other caller wait longer for a turn.
+"""
+
+FIRST_ROWS, FEWEST_ROWS, MOST_ROWS = 256, 16, 4096
+# Below this, a batch's round trip to Redis outweighs the head, so a larger one always pays.
+QUICK_SECONDS = 0.004
+# Above the first, a smaller batch is worth a try. Above the second, a larger one is not.
+SLOW_SECONDS, LONGEST_SECONDS = 0.05, 1.0
+GAIN = 1.1
+
+
+class BatchSize:
+    def __init__(self) -> None:
+        self.rows = FIRST_ROWS
+        # The most that fit in the device's memory.
+        self.fitting = MOST_ROWS
+        self._row_seconds: dict[int, float] = {}
+
+    def observe(self, rows: int, seconds: float) -> None:
+        """Learn from a batch, and move one step if that looks better."""
+        size, costs = self.rows, self._row_seconds
+        if not size / 2 < rows <= size:
+            return
+        here = costs[size] = 0.7 * costs.get(size, seconds / rows) + 0.3 * seconds / rows
+        larger, smaller = costs.get(size * 2), costs.get(size // 2)
+        if larger:
+            grow = larger * GAIN < here
+        else:
+            grow = seconds < LONGEST_SECONDS and (here * GAIN < smaller if smaller else seconds < SLOW_SECONDS)
+        shrink = smaller < here * GAIN and seconds > QUICK_SECONDS * 2 if smaller else seconds > SLOW_SECONDS
+        if (grow or seconds < QUICK_SECONDS) and size * 2 <= self.fitting:
+            self.rows = size * 2
+        elif shrink and size > FEWEST_ROWS:
+            self.rows = size // 2
+
+    def overflowed(self, rows: int) -> None:
+        self.fitting = max(1, rows // 2)
+        self.rows = min(self.rows, self.fitting)
