@@ -41,14 +41,12 @@ def strokes(text, slant=0.0, width=1.0, steps=12):
 
 
 def draw(page, text, left, top, height):
-    """Draw on the page's pad."""
+    """Draw on the page's pad with a finger, which unlike a mouse could also scroll the page."""
     pad = page.locator("#pad")
     pad.wait_for()
-    box = pad.bounding_box()
-    for stroke in strokes(text, steps=5):
-        points = (stroke * height + (box["x"] + left, box["y"] + top)).tolist()
-        page.mouse.move(*points[0])
-        page.mouse.down()
-        for point in points[1:]:
-            page.mouse.move(*point)
-        page.mouse.up()
+    box, screen = pad.bounding_box(), page.context.new_cdp_session(page)
+    for stroke in strokes(text, steps=4):
+        for i, (x, y) in enumerate((stroke * height + (box["x"] + left, box["y"] + top)).tolist()):
+            touch = {"type": "touchMove" if i else "touchStart", "touchPoints": [{"x": x, "y": y}]}
+            screen.send("Input.dispatchTouchEvent", touch)
+        screen.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})

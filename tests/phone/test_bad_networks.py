@@ -4,7 +4,6 @@ import itertools
 import random
 import re
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
@@ -66,7 +65,9 @@ def test_a_download_resumes_after_a_cut_and_after_a_restart(language, service, n
             ranges.append(int(found[1]) if (found := re.search(rb"(?i)range: bytes=(\d+)-", data)) else 0)
             state["left"] = size // 3
             return None if state["away"] and ranges[-1] else data
-        if upward or state["left"] is None:
+        if upward:
+            state["left"] = None
+        if state["left"] is None:
             return data
         data = data[: state["left"]]
         state["left"] -= len(data)
@@ -88,7 +89,7 @@ def test_a_download_resumes_after_a_cut_and_after_a_restart(language, service, n
         state["away"] = True
         until(lambda: load(1) == "unreachable" and any(ranges))
         ranges.clear()
-        state.update(away=False, left=None)
+        state["away"] = False
         assert load(30) == "digits"
     assert 0 < ranges[0] < ranges[-1] < size
 
@@ -115,7 +116,7 @@ def test_a_reopened_app_extracts_offline_even_without_a_token(language, service,
 @both
 def test_a_job_is_picked_up_by_its_id_under_a_renewed_token(language, service, node, float_release):
     tokens = [service.token(subject="phone", ttl=1), service.token(subject="phone")]
-    until(lambda: time.sleep(0.2) or service.call("GET", "/v1/models", tokens[0]).status == 401)
+    until(lambda: service.call("GET", "/v1/models", tokens[0]).status == 401)
     if language == "python":
         job = service.client(key=tokens[1]).model("m").submit(SAMPLES[:3]).id
         renew = itertools.cycle(tokens).__next__

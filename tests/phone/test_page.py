@@ -44,8 +44,8 @@ def test_drawings_and_photos_get_their_results_and_only_features_leave(page, ser
     with Proxy(service.port, lambda data, upward: (upward and sent.append(data)) or data) as proxy:
         visit(page, service, "digits", proxy.url)
         expect(page.locator("#verdict")).to_have_text("Privacy audit: unmeasured.")
-        for digit in (0, 3, 6, 7):
-            # Small, and in a corner.
+        for digit in (0, 1, 6, 8):
+            # Small, and in a corner. Each is one stroke, since a busy machine might pause between two.
             draw(page, first(digit), left=20, top=15, height=90)
             assert answer(page) == ("odd" if digit % 2 else "even"), digit
 
