@@ -182,7 +182,7 @@ def command_line(case: Case, service: Service, out: Path) -> Iterator[str]:
     def predict(url: str, files: list[Path]) -> tuple[float, float, bool]:
         """Seconds, CPU seconds, and whether a terminal showed progress."""
         screen, terminal = pty.openpty()
-        env = {**service.env, "CUTLAYER_URL": url, "CUTLAYER_KEY": service.key, "TERM": "xterm"}
+        env: dict[str, Any] = {**service.env, "CUTLAYER_URL": url, "CUTLAYER_KEY": service.key, "TERM": "xterm"}
         env["CUTLAYER_PUBLISHER"] = service.publisher
         command = [sys.executable, "-m", "cutlayer", "predict", case.name, *map(str, files)]
         start, before, shown = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), b""

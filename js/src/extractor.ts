@@ -62,6 +62,8 @@ export class Extractor {
     const { dim } = this.features;
     const rows: Features[] = [];
     for await (const feeds of batches(this.input, this.prepare, several(samples))) {
+      // WebAssembly blocks the thread, so without a pause the page would freeze and requests in flight time out.
+      if (rows.length) await new Promise((resume) => setTimeout(resume));
       const values = await this.values(feeds);
       for (let at = 0; at < values.length; at += dim) rows.push(quantize(values.subarray(at, at + dim), this.features));
     }

@@ -107,6 +107,14 @@ test("a pause that Retry-After asks for is not cut short", async (context) => {
   assert.equal(tries, 1);
 });
 
+test("a long extraction lets other work run", async (context) => {
+  const model = await (await serve(context)).client().model("m");
+  let ran = false;
+  setTimeout(() => (ran = true));
+  assert.equal((await model.extract(Array(200).fill([1, 2, 3]))).length, 200);
+  assert.ok(ran);
+});
+
 test("logging a client or a model does not show the key", async (context) => {
   const client = (await serve(context)).client();
   assert.doesNotMatch(inspect([client, await client.model("m")], { depth: 9 }), /the-secret/);

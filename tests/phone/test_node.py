@@ -67,9 +67,9 @@ def test_a_retired_extractor_is_replaced_under_running_predictions(node, service
     code = """
         const online = fetch;
         globalThis.fetch = () => Promise.reject(new TypeError("offline"));
-        const model = await client({timeoutMs: 1}).model("changing");
+        const model = await client().model("changing");
         globalThis.fetch = online;
-        const jobs = await Promise.all([1, 2, 3].map(() => model.submit([given.sample], {timeoutMs: 30000})));
+        const jobs = await Promise.all([1, 2, 3].map(() => model.submit([given.sample])));
         return jobs.map((job) => job.document.extractor)"""
     assert node(code, sample=SAMPLE) == [newer.extractor] * 3
 
