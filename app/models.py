@@ -1,10 +1,13 @@
 """Models, and the bundles that phones download."""
 
 import logging
+import sys
+from pathlib import Path
 
-import gevent
 from flask import Response, send_file
 from flask_smorest import Blueprint
+from gevent import subprocess
+from gevent.lock import Semaphore
 
 from cutlayer.app.auth import Caller, caller
 from cutlayer.app.messages import answer, content, route
@@ -16,6 +19,7 @@ from cutlayer.service.models import Model, Models
 
 routes = Blueprint("models", __name__, url_prefix="/v1")
 log = logging.getLogger(__name__)
+_fetching = Semaphore()
 
 
 def find(shared: State, who: Caller, name: str) -> Model:
@@ -30,6 +34,19 @@ def find(shared: State, who: Caller, name: str) -> Model:
 def _usable() -> list[Model]:
     who = caller()
     return [model for model in Models(state().client).all() if who.may_use(model.name)]
+
+
+def _local_file(bundle_id: str) -> Path:
+    store = state().store
+    path = store.folder / bundle_id
+    if store.url and not path.exists():
+        # In a process of its own, once for each bundle: remote stores' clients use asyncio, which hangs under gevent.
+        with _fetching:
+            if not path.exists():
+                subprocess.run(
+                    [sys.executable, "-P", "-m", "cutlayer.service.store", bundle_id], check=True, timeout=300
+                )
+    return path
 
 
 def _document(model: Model) -> dict[str, object]:
@@ -76,10 +93,8 @@ def get_bundle(bundle_id: str) -> Response:
     if not any(bundle_id in model.routes for model in _usable()):
         raise Problem("not-found", "No model in service for this key has that bundle.")
     try:
-        # On a thread, because a remote store's client would block every request of this process.
-        path = gevent.get_hub().threadpool.apply(state().store.path, (bundle_id,))
-        response = send_file(path, "application/zip", etag=bundle_id)
-    except OSError as error:
+        response = send_file(_local_file(bundle_id), "application/zip", etag=bundle_id)
+    except (OSError, subprocess.SubprocessError) as error:
         log.error("The release store failed: %s", error)
         raise Problem("unavailable", "The release store cannot be read. Try again shortly.") from None
     response.headers["Cache-Control"] = "private, max-age=31536000, immutable"

@@ -2,7 +2,7 @@
 
 from gevent import monkey
 
-# Only what blocks is patched. Threads stay real, because the release store's clients run their own.
+# Not signals and forks, which the server looks after, and not locks, which nothing here holds while it waits.
 monkey.patch_all(thread=False, queue=False, os=False, signal=False, subprocess=False)
 
 import gc  # noqa: E402

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from benchmarks.load import Load, Tally, request
-from benchmarks.peers.head import DIM, LABELS, network
+from benchmarks.peers.head import DIM, LABELS, Ballast, network
 from cutlayer.release import Release
 from cutlayer.training import package
 from tests.support.releases import Direct
@@ -15,7 +15,7 @@ from tests.support.service import Service
 
 
 class Workload:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, repeats: int = 0) -> None:
         self.release, self.weights = folder / "release", folder / "weights.pt"
         torch.manual_seed(0)
         # A head with random weights has no clear answers, so it is fitted briefly to clusters of features.
@@ -27,7 +27,10 @@ class Workload:
             torch.nn.functional.cross_entropy(head(centres[labels] + torch.randn(128, DIM)), labels).backward()
             optimiser.step()
         self.features = (centres[torch.randint(len(LABELS), (2048,))] + torch.randn(2048, DIM)).numpy()
-        torch.save(head.state_dict(), self.weights)
+        if repeats:
+            head.insert(-1, Ballast(repeats))
+        self.head = head
+        torch.save((repeats, head.state_dict()), self.weights)
         package(torch.nn.Flatten(), head, example=torch.randn(2, DIM), labels=LABELS, out=self.release)
         self.direct = Direct(self.release)
 

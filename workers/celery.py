@@ -1,6 +1,7 @@
 """The Celery app: `celery -A cutlayer.workers worker`. Its one task is the doorbell."""
 
 import functools
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from celery import Celery, signals
@@ -12,6 +13,9 @@ from cutlayer.service.settings import Settings
 
 if TYPE_CHECKING:
     from cutlayer.workers.worker import Worker
+
+# Its warning is about pickled messages, which this app does not accept.
+warnings.filterwarnings("ignore", "You're running the worker with superuser")
 
 settings = Settings.load()
 app = Celery("cutlayer")

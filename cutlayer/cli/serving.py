@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from importlib import resources
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -99,6 +100,8 @@ def _web(host: str, port: int, settings: "Settings") -> "Child":
         "http1-buffer-size": 64 << 10,
         "workers-kill-timeout": 3,
         "log-level": "error",
+        # granian puts this on the import path. By default it is the current folder, with the user's own modules.
+        "working-dir": resources.files("cutlayer.service") / "lua",
     }
     words = [f"--{name}={value}" for name, value in options.items()]
     return Child("web", ["granian", *words, "cutlayer.app.wsgi:application"])

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import numpy as np
 from sklearn.datasets import load_digits
@@ -35,7 +36,7 @@ SHOWN = 5
 def run(once: bool, port: int | None) -> None:
     home = Settings.load().home_path / "demo"
     os.environ.pop("REDIS_URL", None)
-    for name in ("STORE", "PUBLISHER", "POOLS", "HOST", "REPLICAS"):
+    for name in ("STORE", "PUBLISHER", "POOLS", "REPLICAS"):
         os.environ.pop(f"CUTLAYER_{name}", None)
     os.environ.update(
         CUTLAYER_HOME=str(home),
@@ -60,7 +61,9 @@ def run(once: bool, port: int | None) -> None:
                 np.save(home / "digit.npy", images[0])
                 print(f"\nTry it from another terminal:\n  export CUTLAYER_URL={url} CUTLAYER_PUBLISHER={publisher}")
                 print(f"  export CUTLAYER_KEY={text}\n  {sys.argv[0]} predict digits {home / 'digit.npy'}")
-                print("\nCtrl-C stops the service.", flush=True)
+                token = client.create_token(ttl=24 * 3600).token
+                fragment = urlencode({"token": token, "publisher": publisher, "model": "digits"})
+                print(f"\nCtrl-C stops the service. Until then, draw a digit at:\n{url}/#{fragment}", flush=True)
                 with contextlib.suppress(KeyboardInterrupt):
                     service.wait()
 

@@ -1,5 +1,6 @@
 """The release store: immutable files, named by their SHA-256, in a folder or behind an fsspec URL."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,9 @@ class Store:
     def __init__(self, settings: Settings) -> None:
         self.url = settings.store.rstrip("/") if "://" in settings.store else None
         # With a remote store, this folder is a cache.
-        self.folder = Path(settings.store) if settings.store and not self.url else settings.home_path / "releases"
+        self.folder = settings.home_path / "releases"
+        if settings.store and not self.url:
+            self.folder = Path(settings.store).expanduser().resolve()
 
     def put(self, data: bytes) -> str:
         name = digest(data)
@@ -50,3 +53,7 @@ def _checked(name: str, data: bytes) -> bytes:
     if digest(data) != name:
         raise TrustError(f"The file {name} in the release store has been changed. Publish its release again.")
     return data
+
+
+if __name__ == "__main__":
+    Store(Settings.load()).path(sys.argv[1])

@@ -42,6 +42,7 @@ class Child:
             [sys.executable, "-P", "-m", *self.arguments],
             env={**os.environ, **self.environment},
             stdin=subprocess.DEVNULL,
+            stdout=sys.stderr,
             preexec_fn=stop_with_parent,
         )
 

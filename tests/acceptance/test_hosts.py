@@ -22,7 +22,7 @@ from tests.support.service import ROOT, Service, free_port, until
 
 
 def program(name):
-    found = shutil.which(name) or shutil.which(name, path=ROOT / ".tools/extra/bin")
+    found = shutil.which(name) or shutil.which(name, path=ROOT / ".tools/bin")
     return found or pytest.skip(f"{name} is not installed. `make test` gets it where conda-forge can be used.")
 
 

@@ -69,7 +69,7 @@ def install(folder, source, extra):
 def test_the_demo_runs_from_an_install(tmp_path, source, repository, wheel):
     programs = install(tmp_path / "env", wheel if source == "wheel" else f"git+{repository.as_uri()}", "all")
     # A user's own modules with our folders' names must not get in the way.
-    for name in ("app", "workers", "training", "celery"):
+    for name in ("app", "workers", "training", "celery", "flask"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
     code, output = run(programs / "cutlayer", "demo", "--once", cwd=tmp_path, env=Service(tmp_path).env)
     assert code == 0, output

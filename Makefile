@@ -1,0 +1,62 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
+BIN := .venv/bin
+ENV := .venv/installed
+PAGE := app/page_build/index.html
+
+.PHONY: demo test lint chaos bench gpu wheel page lock redis
+
+demo: $(ENV) redis
+	@$(MAKE) --no-print-directory page || echo "The phone page could not be built. The rest of the demo runs without it."
+	$(BIN)/cutlayer demo $(ARGS)
+
+test: lint redis page
+	@scripts/get-program chromium
+	@# The tests that need these two say so when they are skipped.
+	@scripts/get-program valkey-server || true
+	@scripts/get-program weed || true
+	cd js && npm test
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: $(ENV)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+chaos: $(ENV) redis
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: $(ENV) redis
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+gpu: $(ENV) redis
+	$(BIN)/pytest tests/service/test_gpu.py
+	$(BIN)/python -m benchmarks.gpu
+
+wheel: $(ENV) page
+	$(BIN)/python -m build
+
+page: $(PAGE)
+
+redis:
+	@scripts/get-program redis-server
+
+lock:
+	rm -rf .tools/lock && $(PYTHON) -m venv .tools/lock
+	.tools/lock/bin/pip install --quiet --editable '.[dev]' $$(grep '^torch==' requirements.lock)
+	.tools/lock/bin/pip freeze --all --exclude-editable --exclude pip | sed 's/+cpu$$//' > requirements.lock
+
+$(ENV): setup.cfg requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "cutlayer needs Python 3.11 or later. Name one with PYTHON=.")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	@touch $@
+
+js/node_modules: js/package-lock.json
+	@scripts/get-program node
+	cd js && npm ci --no-audit --no-fund
+	@touch $@
+
+$(PAGE): js/node_modules $(shell find js -type f -not -path 'js/node_modules/*' -not -path 'js/dist/*')
+	cd js && npm run build && npm run build:page
