@@ -78,9 +78,8 @@ def hanging(folder: Path, release: Path) -> None:
             service.submit(service.version, rows(1), webhook_url=healthy.url)
             delays.append(until(lambda: healthy.received[count:], every=0.002)[0].at - started)  # noqa: B023
             time.sleep(0.5)
-        print(
-            f"Beside 100 hanging receivers: median {statistics.median(delays) * 1000:.0f} ms, worst {max(delays) * 1000:.0f} ms"
-        )
+        median, worst = statistics.median(delays) * 1000, max(delays) * 1000
+        print(f"Beside 100 hanging receivers: median {median:.0f} ms, worst {worst:.0f} ms")
 
 
 def overload(folder: Path, release: Path) -> None:
@@ -98,12 +97,9 @@ def overload(folder: Path, release: Path) -> None:
             kept, after = (succeeded(service) - before) / tally.seconds, memory(service)
             offered = flooding.get()
         rate = (len(offered.latencies) + offered.refused.total()) / offered.seconds
-        print(
-            f"Capacity {capacity:.0f} jobs/s; offered {rate:.0f}; refused {dict(offered.refused)}; kept {kept / capacity:.0%}"
-        )
-        print(
-            f"A quiet key: median {tally.median_ms:.0f} ms, p99 {tally.p99_ms:.0f} ms. MB when full {full}, 20 s on {after}"
-        )
+        print(f"Capacity {capacity:.0f} jobs/s; offered {rate:.0f}; kept {kept / capacity:.0%}")
+        print(f"Refused, by status: {dict(offered.refused)}. MB when full: {full}; 20 s on: {after}")
+        print(f"A quiet key: median {tally.median_ms:.0f} ms, p99 {tally.p99_ms:.0f} ms")
 
 
 def million(folder: Path, release: Path) -> None:
@@ -178,9 +174,7 @@ def cost(folder: Path, release: Path) -> None:
             used, cpu = service.redis.info("memory")["used_memory"], sum(redis.cpu_times()[:2])
             jobs = len(closed_loop(load_of(service, release, count), 256 // count + 12, 6).latencies)
             cpu, used = sum(redis.cpu_times()[:2]) - cpu, service.redis.info("memory")["used_memory"] - used
-            print(
-                f"{count} row(s), top 5: {cpu / jobs * 1e6:.0f} µs of Redis a job, and {used / jobs:.0f} bytes once ended"
-            )
+            print(f"{count} row(s), top 5: {cpu / jobs * 1e6:.0f} µs a job, {used / jobs:.0f} bytes once ended")
 
 
 def scaling(folder: Path, release: Path) -> None:

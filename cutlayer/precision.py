@@ -66,7 +66,7 @@ class _Int8Linears(TorchFunctionMode):
         is_linear = func is nn.functional.linear or func is torch.ops.aten.linear.default
         if not is_linear or kwargs or not (graph := self.graphs.get(id(args[1]))):
             return func(*args, **(kwargs or {}))
-        x, _, bias = [*args, None][:3]
+        x, bias = args[0], args[2] if len(args) > 2 else None
         y = torch.from_numpy(graph({"x": x.reshape(-1, x.shape[-1]).numpy()})).reshape(*x.shape[:-1], -1)
         return y if bias is None else y.add_(bias)
 
