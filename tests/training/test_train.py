@@ -112,7 +112,7 @@ def test_a_rare_class_is_learned(tmp_path):
     rng = np.random.default_rng(0)
     y = rng.random(4000) < 0.03
     np.savez(tmp_path / "data.npz", x=rng.normal(size=(4000, 4)) + 1.5 * y[:, None], y=y)
-    assert train(tmp_path / "data.npz", label="y", out=tmp_path, epochs=5)["tasks"]["y"]["balanced_accuracy"] > 0.82
+    assert train(tmp_path / "data.npz", label="y", out=tmp_path, epochs=5, bits=1)["tasks"]["y"]["balanced_accuracy"] > 0.82
 
 
 def test_a_label_that_augmentation_blurs_is_still_learned(tmp_path):
@@ -136,6 +136,12 @@ def test_a_table_of_numbers_and_categories(tmp_path):
     samples = [{"city": city, "income": 90_000, "children": None} for city in ("paris", "Rome", "Oslo")]
     assert predict(tmp_path, samples)[:2] == ["premium", "basic"]
     assert b"erson 1" not in Release.open(tmp_path).bundle()
+
+
+def test_your_own_network_can_read_a_table(tmp_path):
+    rows = [[a, "xy"[a > b], a > b] for a, b in np.random.default_rng(0).normal(size=(200, 2)).tolist()]
+    data = write_csv(tmp_path / "data.csv", ["a", "b", "y"], rows)
+    assert train(data, label="y", network=nn.LazyLinear(16), out=tmp_path, epochs=60, bits=1)["accuracy"] > 0.9
 
 
 def test_sensor_recordings_in_a_long_table(tmp_path):
