@@ -41,6 +41,13 @@ def get_delivery(delivery_id: str) -> Response:
     return answer(_find(server_caller(), delivery_id))
 
 
+@route(routes, "DELETE", "/deliveries/<delivery_id>", {204: {}}, (403, 404))
+def erase_delivery(delivery_id: str) -> Response:
+    """Erase a delivery and its copy of the job, also once the job itself has expired"""
+    state().deliveries.erase(_find(server_caller(), delivery_id).id)
+    return Response(status=204)
+
+
 @route(routes, "GET", "/jobs/<job_id>/delivery", {200: content(DeliverySchema)}, (403, 404))
 def get_job_delivery(job_id: str) -> Response:
     """Get a job's delivery"""

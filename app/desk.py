@@ -4,7 +4,7 @@ import contextlib
 import logging
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import gevent
 import redis
@@ -18,41 +18,37 @@ from cutlayer.service.records import Job
 
 log = logging.getLogger(__name__)
 
+# A waiter gets the ended job, or None when a message may have been missed.
+Waiter = AsyncResult[Job | None]
+
 
 class Desk:
     def __init__(self, jobs: Jobs, on_catalog_change: Callable[[], None]) -> None:
         self.jobs = jobs
         self.on_catalog_change = on_catalog_change
         self.channel = secrets.token_hex(6)
-        # A waiter gets the ended job, or None when a message may have been missed.
-        self.waiters: dict[str, list[AsyncResult[Job | None]]] = {}
-        self._submit = Funnel(self._store)
-        self._read = Funnel(jobs.read)
+        self.waiters: dict[str, list[Waiter]] = {}
+        # The answer to a submission is the job, or the one that already has its id.
+        self.submit = Funnel(self._store, size=lambda submission: len(submission[1]))
+        self.read = Funnel(jobs.read)
+        self._watch = Funnel(lambda ids: jobs.read(ids, self.channel))
 
-    def submit(self, job: Job, features: bytes, wait: float) -> Job | Refusal:
-        """Store a job, and wait for its end. If its id is taken, the answer is the job that has it."""
-        if not wait:
-            return self._submit((job, features))
-        job.watchers = (self.channel,)
-        waiter = self._register(job.id)
+    @contextlib.contextmanager
+    def expecting(self, job_id: str) -> Iterator[Waiter]:
+        """Enter this before the job is stored or read, so that its end cannot fall between the two."""
+        waiters = self.waiters.setdefault(job_id, [])
+        waiters.append(waiter := Waiter())
         try:
-            stored = self._submit((job, features))
-            if isinstance(stored, Refusal) or stored.digest != job.digest:
-                return stored
-            return self._wait(stored, waiter, wait) or stored
+            yield waiter
         finally:
-            self._forget(job.id, waiter)
-
-    def read(self, job_id: str) -> Job | None:
-        return self._read((job_id, ""))
+            waiters.remove(waiter)
+            if not waiters:
+                del self.waiters[job_id]
 
     def wait(self, job_id: str, seconds: float) -> Job | None:
-        waiter = self._register(job_id)
-        try:
-            job = self._read((job_id, self.channel))
-            return job and self._wait(job, waiter, seconds)
-        finally:
-            self._forget(job_id, waiter)
+        with self.expecting(job_id) as waiter:
+            job = self._watch(job_id)
+            return job and self.wait_on(job, waiter, seconds)
 
     def listen(self) -> None:
         """Pass ended jobs to their waiters until the connection fails."""
@@ -85,19 +81,8 @@ class Desk:
             log.info("accepted", extra=fields(jobs=accepted))
         return answers
 
-    def _register(self, job_id: str) -> "AsyncResult[Job | None]":
-        # Before the job is stored or read, so that its end cannot fall between the two.
-        waiter: AsyncResult[Job | None] = AsyncResult()
-        self.waiters.setdefault(job_id, []).append(waiter)
-        return waiter
-
-    def _forget(self, job_id: str, waiter: "AsyncResult[Job | None]") -> None:
-        waiters = self.waiters[job_id]
-        waiters.remove(waiter)
-        if not waiters:
-            del self.waiters[job_id]
-
-    def _wait(self, job: Job, waiter: "AsyncResult[Job | None]", seconds: float) -> Job | None:
+    def wait_on(self, job: Job, waiter: Waiter, seconds: float) -> Job | None:
+        """Wait for a job that names this process among its watchers."""
         if job.ended:
             return job
         deadline = time.monotonic() + seconds

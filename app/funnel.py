@@ -1,5 +1,7 @@
 """Turns the concurrent calls of many requests into one call to Redis."""
 
+import bisect
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar, cast
@@ -13,15 +15,18 @@ from cutlayer.app.problems import Problem
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-MOST_AT_ONCE = 256
+MOST_AT_ONCE, MOST_BYTES = 256, 8 << 20
 MOST_PENDING = 20_000
 
 
 class Funnel(Generic[Item, Answer]):
     """One call is under way at a time. What arrives meanwhile forms the next, so a lone request waits for nothing."""
 
-    def __init__(self, send: Callable[[Sequence[Item]], Sequence[Answer]]) -> None:
+    def __init__(
+        self, send: Callable[[Sequence[Item]], Sequence[Answer]], size: Callable[[Item], int] = lambda _: 0
+    ) -> None:
         self.send = send
+        self.size = size
         self.pending: list[tuple[Item, AsyncResult[Answer]]] = []
         self.arrived = Event()
         gevent.spawn(self._run)
@@ -37,7 +42,9 @@ class Funnel(Generic[Item, Answer]):
     def _run(self) -> None:
         while True:
             self.arrived.wait()
-            batch, self.pending = self.pending[:MOST_AT_ONCE], self.pending[MOST_AT_ONCE:]
+            sizes = itertools.accumulate(self.size(item) for item, _ in self.pending[:MOST_AT_ONCE])
+            count = max(1, bisect.bisect(list(sizes), MOST_BYTES))
+            batch, self.pending = self.pending[:count], self.pending[count:]
             if not self.pending:
                 self.arrived.clear()
             started = time.monotonic()

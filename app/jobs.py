@@ -10,20 +10,24 @@ from flask_smorest import Blueprint
 
 from cutlayer.app import models
 from cutlayer.app.auth import Caller, identify, server_caller
-from cutlayer.app.messages import answer, content, route
+from cutlayer.app.messages import answer, content, load, route
 from cutlayer.app.problems import Problem, Reply
-from cutlayer.app.schemas import JobSchema, SubmissionSchema
+from cutlayer.app.schemas import DeleteQuerySchema, JobSchema, SubmissionSchema
 from cutlayer.app.state import State, state
 from cutlayer.app.submission import prepare
 from cutlayer.service.jobs import Refusal
 from cutlayer.service.records import Job
 
 routes = Blueprint("jobs", __name__, url_prefix="/v1")
+_delete = DeleteQuerySchema()
 
 LONGEST_WAIT = 25
 REFUSALS = {
-    Refusal.KEY_FULL: ("too-many-jobs", "This key has too many unfinished jobs. Let some end first."),
-    Refusal.SUBJECT_FULL: ("too-many-jobs", "This token's subject has too many unfinished jobs. Let some end first."),
+    Refusal.KEY_FULL: ("too-many-jobs", "This key has too many unfinished jobs, or its share of memory is full."),
+    Refusal.SUBJECT_FULL: (
+        "too-many-jobs",
+        "This subject has too many unfinished jobs, or its share of memory is full.",
+    ),
     Refusal.REDIS_FULL: ("full", "The queue has no room for more jobs. Try again shortly."),
 }
 PREFER = {"in": "header", "name": "Prefer", "schema": {"type": "string"}, "example": "wait=10"}
@@ -71,16 +75,17 @@ def submit(shared: State, environ: WSGIEnvironment, name: str) -> Reply:
     if retired and not (job.digest and shared.desk.read(job.id)):
         raise Problem("retired", f'That extractor of "{name}" is retired. Fetch the model again, and extract anew.')
     wait = _seconds(environ.get("HTTP_PREFER", ""))
-    parked = wait > 0 and shared.limits.park(who.owner)
-    try:
-        stored = shared.desk.submit(job, features, wait if parked else 0)
-    finally:
+    with shared.limits.parking(who.owner, wait) as parked, shared.desk.expecting(job.id) as waiter:
+        job.watchers = (shared.desk.channel,) if parked else ()
+        stored = shared.desk.submit((job, features))
+        # A parked request must not hold its body, which no limit counts by now.
+        del features
+        if isinstance(stored, Refusal):
+            raise Problem(*REFUSALS[stored])
+        if stored.digest != job.digest:
+            raise Problem("idempotency-conflict", "This Idempotency-Key was used for another request. Use a new one.")
         if parked:
-            shared.limits.unpark(who.owner)
-    if isinstance(stored, Refusal):
-        raise Problem(*REFUSALS[stored])
-    if stored.digest != job.digest:
-        raise Problem("idempotency-conflict", "This Idempotency-Key was used for another request. Use a new one.")
+            stored = shared.desk.wait_on(stored, waiter, wait) or stored
     return _reply(stored, 200 if wait and stored.ended else 202)
 
 
@@ -88,11 +93,9 @@ def read(shared: State, environ: WSGIEnvironment, job_id: str) -> Reply:
     who = identify(shared, environ)
     job = owned(shared.desk.read(job_id), who)
     wait = _seconds(environ.get("HTTP_PREFER", ""))
-    if wait and not job.ended and shared.limits.park(who.owner):
-        try:
+    with shared.limits.parking(who.owner, 0 if job.ended else wait) as parked:
+        if parked:
             job = owned(shared.desk.wait(job_id, wait), who)
-        finally:
-            shared.limits.unpark(who.owner)
     return _reply(job, 200)
 
 
@@ -121,13 +124,14 @@ def get_job(job_id: str) -> Reply:
     "DELETE",
     "/jobs/<job_id>",
     {200: content(JobSchema), 204: {}},
-    (403, 404),
-    parameters=[{"in": "query", "name": "erase", "schema": {"type": "boolean"}, "description": "false: only cancel."}],
+    (403, 404, 422),
+    parameters=[{"in": "query", "schema": _delete}],
 )
 def delete_job(job_id: str) -> Response:
     """Cancel an unfinished job, or erase an ended one"""
     who, shared = server_caller(), state()
-    if owned(shared.desk.read(job_id), who).ended and request.args.get("erase") != "false":
+    erase = load(_delete, request.args.to_dict())["erase"]
+    if owned(shared.desk.read(job_id), who).ended and erase:
         shared.jobs.erase(job_id)
         return Response(status=204)
     return answer(owned(shared.jobs.cancel(job_id), who).document())

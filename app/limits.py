@@ -1,7 +1,9 @@
 """Limits that a web process enforces by itself, so that refusing a request costs Redis nothing."""
 
+import contextlib
 import time
 from collections import Counter
+from collections.abc import Iterator
 from wsgiref.types import WSGIEnvironment
 
 import gevent
@@ -45,18 +47,17 @@ class Limits:
         now = time.monotonic()
         self.paid = {owner: paid for owner, paid in self.paid.items() if paid > now}
 
-    def park(self, owner: Owner) -> bool:
-        """Take a place for a waiting request, if there is one. `unpark` gives it back."""
+    @contextlib.contextmanager
+    def parking(self, owner: Owner, wait: float) -> Iterator[bool]:
+        """Hold a place for a request that wants to wait, and say whether there was one."""
         parked, most = self.parked, self.settings.max_parked
-        if parked[None] >= most or parked[owner[0], None] * 2 >= most:
-            return False
-        if owner[1] is not None and parked[owner] >= SUBJECT_PARKED:
-            return False
-        self._count(owner, 1)
-        return True
-
-    def unpark(self, owner: Owner) -> None:
-        self._count(owner, -1)
+        free = parked[None] < most and parked[owner[0], None] * 2 < most
+        taken = bool(wait) and free and (owner[1] is None or parked[owner] < SUBJECT_PARKED)
+        self._count(owner, taken)
+        try:
+            yield taken
+        finally:
+            self._count(owner, -taken)
 
     def _count(self, owner: Owner, step: int) -> None:
         self.parked[None] += step

@@ -72,6 +72,10 @@ class TokenRequestSchema(Schema):
     reference = _text(256, allow_none=True)
 
 
+class DeleteQuerySchema(Schema):
+    erase = fields.Boolean(load_default=True, metadata={"description": "false: only cancel."})
+
+
 class DeliveryQuerySchema(Schema):
     status = fields.String(load_default="failed", validate=OneOf(["pending", "failed"]))
     limit = fields.Integer(load_default=100, validate=Range(1, 1000))

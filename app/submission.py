@@ -20,7 +20,8 @@ from cutlayer.service.deliveries import receiver_of
 from cutlayer.service.models import Model, Version
 from cutlayer.service.records import Job
 
-MOST_SCORES = 200_000
+MOST_SCORES = 50_000
+MOST_JSON_VALUES = 600_000
 # Roughly what one label and its score take in a result.
 SCORE_BYTES = 48
 
@@ -44,6 +45,10 @@ def _read(shared: State, who: Caller, environ: WSGIEnvironment) -> tuple[dict[st
     # Counted before parsing, where each bracket would become an object. The margin is for those inside strings.
     if body.count(b"[") + body.count(b"{") > shared.settings.max_rows + 2600:
         raise Problem("invalid", f"The JSON is nested too deeply, or holds over {shared.settings.max_rows} rows.")
+    if body.count(b",") > MOST_JSON_VALUES:
+        raise Problem(
+            "too-large", f"A JSON body may hold {MOST_JSON_VALUES} values. Split the job, or send it as binary."
+        )
     options = load(_submission, parse_json(body))
     # Options in the query string would be ignored, and a caller would wait for a webhook that never comes.
     if environ.get("QUERY_STRING") and any(name in _options.fields for name, _ in parse_qsl(environ["QUERY_STRING"])):

@@ -1,4 +1,4 @@
-# REDIS_PASSWORD=... docker compose -f deploy/compose.yaml up --build
+# REDIS_PASSWORD=$(openssl rand -hex 16) docker compose -f deploy/compose.yaml up --build
 name: cutlayer
 
 x-role: &role
@@ -12,12 +12,28 @@ x-role: &role
 services:
   redis:
     image: valkey/valkey:8
-    command: ["valkey-server", "--appendonly", "yes", "--appendfsync", "always", "--save", "", "--requirepass", "${REDIS_PASSWORD}"]
-    environment:
+    # The slow log is off because it would keep features.
+    command: >-
+      valkey-server --appendonly yes --appendfsync always --save "" --slowlog-log-slower-than -1
+      --requirepass ${REDIS_PASSWORD}
+    environment: &auth
       REDISCLI_AUTH: ${REDIS_PASSWORD}
     healthcheck: { test: ["CMD-SHELL", "valkey-cli ping | grep PONG"], interval: 2s }
     volumes: ["redis:/data"]
     restart: unless-stopped
+  # Rewriting the log is what removes ended jobs' features from the disk.
+  rewrite:
+    image: valkey/valkey:8
+    command: sh -c "while sleep 1800; do valkey-cli -h redis bgrewriteaof; done"
+    environment: *auth
+    init: true
+    restart: unless-stopped
+  # Publishing happens here, the one place with the signing key:
+  #   docker compose run -v ./release:/release admin publish /release --name NAME
+  admin:
+    <<: *role
+    profiles: ["admin"]
+    volumes: ["home:/data", "publisher:/home/cutlayer"]
   web:
     <<: *role
     ports: ["127.0.0.1:8000:8000"]
@@ -32,4 +48,5 @@ services:
 
 volumes:
   home:
+  publisher:
   redis:

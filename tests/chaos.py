@@ -70,6 +70,7 @@ class Chaos:
         return self.random.choice(up)
 
     def is_up(self, process):
+        assert process.poll() is None, f"a worker ended by itself:\n{self.service.log.read_text()[-20_000:]}"
         with contextlib.suppress(redis.RedisError):
             return any(name.endswith(f"-{process.pid}") for name in self.service.workers())
 
@@ -126,11 +127,7 @@ class Chaos:
 
     def verify(self, release):
         ids = list(self.accepted.values())
-        jobs = [
-            job
-            for at in range(0, len(ids), 1000)
-            for job in self.service.jobs.read([(i, "") for i in ids[at : at + 1000]])
-        ]
+        jobs = [job for at in range(0, len(ids), 1000) for job in self.service.jobs.read(ids[at : at + 1000])]
         statuses = Counter(job.status if job else "lost" for job in jobs)
         assert statuses == {"succeeded": len(ids)}, f"not every accepted job succeeded: {dict(statuses)}"
         assert self.service.jobs.totals()["m", 1]["succeeded"] == len(set(ids)) == len(ids), "a job ended twice"
@@ -143,7 +140,7 @@ class Chaos:
             job = got.job
             assert (job["results"], got.body) == (results[job["id"]], hooks[job["id"]]), "a job has two results"
         assert self.service.redis.keys("cl:features:*") == []
-        assert self.service.redis.hkeys("cl:load") == [b"room"]
+        assert self.service.redis.hmget("cl:load", "bytes", "pool:default") == [None, None]
 
 
 def without_lease_sweep(folder):

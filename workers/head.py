@@ -54,23 +54,28 @@ class Head:
 
     def run(self, jobs: Sequence[Job], features: Sequence[bytes]) -> list[tuple[Sequence[Job], Ranked | str]]:
         """Rank the jobs' rows together. If that fails, halve the batch until the failure is one job's alone."""
+        k, asked = max(job.top_k for job in jobs), sum(job.rows * job.top_k for job in jobs)
+        # One job that ranks thousands of labels must not make every row of the batch do so.
+        if k * sum(job.rows for job in jobs) <= 2 * asked + 4096:
+            outcome = self._try(bytearray().join(features), k)
+            if len(jobs) == 1 and isinstance(outcome, str):
+                log.warning(outcome, extra=fields(jobs=[jobs[0].id]))
+            if len(jobs) == 1 or not isinstance(outcome, str):
+                return [(jobs, outcome)]
+        half = len(jobs) // 2
+        return self.run(jobs[:half], features[:half]) + self.run(jobs[half:], features[half:])
+
+    def _try(self, features: bytearray, k: int) -> Ranked | str:
+        rows, started = self.features.decode(features), time.perf_counter()
         try:
-            rows = self.features.decode(bytearray().join(features))
-            started = time.perf_counter()
-            ranked = self._rank(rows, max(job.top_k for job in jobs))
-            self.size.observe(len(rows), time.perf_counter() - started)
+            ranked = self._rank(rows, k)
         except Exception as error:
             if not is_usable(self.device):
                 raise DeviceLost(f"{self.device} failed: {type(error).__name__}") from None
             # The error's text is left out of the result and the log, because it can quote features.
-            reason = f"The head failed on this job's features, with {type(error).__name__}."
-        else:
-            return [(jobs, ranked)]
-        if len(jobs) == 1:
-            log.warning(reason, extra=fields(jobs=[jobs[0].id]))
-            return [(jobs, reason)]
-        half = len(jobs) // 2
-        return self.run(jobs[:half], features[:half]) + self.run(jobs[half:], features[half:])
+            return f"The head failed on this job's features, with {type(error).__name__}."
+        self.size.observe(len(rows), time.perf_counter() - started)
+        return ranked
 
     def encode(self, jobs: Sequence[Job], ranked: Ranked | str) -> dict[str, bytes | str]:
         """Each job's results as JSON, or why it has none."""
@@ -91,13 +96,17 @@ class Head:
             row += job.rows
         return outcomes
 
-    def _rank(self, rows: Array, k: int) -> Ranked:
+    def _rank(self, rows: Array, k: int, patience: int = 10) -> Ranked:
         if len(rows) <= self.size.fitting:
             try:
                 return self._rank_at_once(rows, k)
             except torch.OutOfMemoryError:
-                if len(rows) == 1:
+                if len(rows) == 1 and not patience:
                     raise
+            if len(rows) == 1:
+                # Two rows fitted when the head was warmed, so something else holds the memory, perhaps briefly.
+                time.sleep(0.3)
+                return self._rank(rows, k, patience - 1)
             # Outside the handler, whose traceback keeps the failed run's tensors alive.
             self.size.overflowed(len(rows))
             log.warning("The device ran out of memory. Batches now hold %d rows at most", self.size.fitting)

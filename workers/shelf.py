@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import OrderedDict
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from cutlayer import precision
 from cutlayer.errors import CutlayerError, TrustError
@@ -22,7 +22,7 @@ from cutlayer.workers.head import Head
 from cutlayer.workers.sizing import FIRST_ROWS
 
 log = logging.getLogger(__name__)
-RETRY_SECONDS = 5
+RETRY_SECONDS, PATIENT_SECONDS = 5, 0.2
 
 
 def explain(error: BaseException) -> str:
@@ -40,14 +40,16 @@ class Shelf:
         # Heads by release and name, least recently used first; and which of them each queue's jobs use.
         self.loaded: OrderedDict[tuple[str, str], Head] = OrderedDict()
         self.routes: dict[str, tuple[str, str]] = {}
+        self.loading: dict[str, Future[Head]] = {}
         # Heads that would not load: when that was found, and why.
         self.broken: dict[str, tuple[float, str]] = {}
 
     def limits(self) -> dict[str, int]:
-        """The rows to claim for each head. A head that would not load is left alone for a while."""
+        """The rows to claim for each head. One that is loading, or would not load, is left alone for now."""
         with self.lock:
             limits = {name: self.loaded[place].size.rows for name, place in self.routes.items()}
             resting = {name: 0 for name, (at, _) in self.broken.items() if time.monotonic() - at < RETRY_SECONDS}
+        resting |= {name: 0 for name, loading in list(self.loading.items()) if not loading.done()}
         return {"": FIRST_ROWS, **limits, **resting}
 
     def faults(self) -> dict[str, str]:
@@ -56,7 +58,7 @@ class Shelf:
             return {name: reason for name, (_, reason) in self.broken.items()}
 
     def for_job(self, job: Job) -> Head | None:
-        """The job's head, or None if it will not load here. Its jobs then wait: another worker may do better."""
+        """The job's head, or None if it is not ready here. Its jobs then wait, for this worker or another."""
         name = head_of(job)
         with self.lock:
             if place := self.routes.get(name):
@@ -65,7 +67,15 @@ class Shelf:
         version = self.models.require(job.model).version(job.version)
         place = (version.release, job.head)
         try:
-            head = self.loaded.get(place) or self.load(job.model, version.release, version.signed, job.head).result()
+            if not (head := self.loaded.get(place)):
+                loading = self.loading.pop(name, None) or self.load(
+                    job.model, version.release, version.signed, job.head
+                )
+                # A slow store must not keep this worker from the heads that it has.
+                if not wait([loading], PATIENT_SECONDS).done:
+                    self.loading[name] = loading
+                    return None
+                head = loading.result()
         except Exception as error:
             log.error("The head %s will not load: %s", name, explain(error))
             with self.lock:
@@ -73,6 +83,7 @@ class Shelf:
             return None
         with self.lock:
             self.broken.pop(name, None)
+            self.loading.pop(name, None)
             if place in self.loaded:
                 self.routes[name] = place
         return head

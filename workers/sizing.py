@@ -9,6 +9,8 @@ QUICK_SECONDS = 0.004
 # Above the first, a smaller batch is worth a try. Above the second, a larger one is not.
 SLOW_SECONDS, LONGEST_SECONDS = 0.05, 1.0
 GAIN = 1.1
+# Memory may have been short only for a moment, so after this many batches twice as many rows are tried again.
+CALM_BATCHES = 100
 
 
 class BatchSize:
@@ -16,10 +18,14 @@ class BatchSize:
         self.rows = FIRST_ROWS
         # The most that fit in the device's memory.
         self.fitting = MOST_ROWS
+        self._calm = 0
         self._row_seconds: dict[int, float] = {}
 
     def observe(self, rows: int, seconds: float) -> None:
         """Learn from a batch, and move one step if that looks better."""
+        self._calm += 1
+        if self._calm % CALM_BATCHES == 0:
+            self.fitting = min(self.fitting * 2, MOST_ROWS)
         size, costs = self.rows, self._row_seconds
         if not size / 2 < rows <= size:
             return
@@ -36,5 +42,5 @@ class BatchSize:
             self.rows = size // 2
 
     def overflowed(self, rows: int) -> None:
-        self.fitting = max(1, rows // 2)
+        self.fitting, self._calm = max(1, rows // 2), 0
         self.rows = min(self.rows, self.fitting)

@@ -21,7 +21,7 @@ from cutlayer.workers.sender import Sender
 
 log = logging.getLogger("cutlayer.workers.webhooks")
 
-MOST_IN_FLIGHT = 2048
+MOST_IN_FLIGHT, MOST_FOR_A_KEY = 2048, 1536
 # Once half of the places are taken, each receiver gets only a few, so hanging ones cannot take the rest.
 EACH_WHEN_FREE, EACH_WHEN_BUSY = 128, 2
 LONGEST_RETRY_AFTER = 24 * 3600
@@ -44,6 +44,7 @@ class Dispatcher:
         self.deliveries = Deliveries(client)
         self.keys = Keys(client)
         self.sender = Sender(settings)
+        # By receiver, by key, and under "" in all.
         self.in_flight: Counter[str] = Counter()
         self.tasks: set[asyncio.Task[None]] = set()
         self.outcomes: list[Outcome] = []
@@ -90,7 +91,7 @@ class Dispatcher:
             claimed = await loop.run_in_executor(self.threads, self._exchange, outcomes, in_flight, claim)
             del self.outcomes[: len(outcomes)]
             for due, key in claimed:
-                self.in_flight[due.job.receiver or ""] += 1
+                self._count(due, 1)
                 task = asyncio.create_task(self._deliver(due, key))
                 self.tasks.add(task)
                 task.add_done_callback(self.tasks.discard)
@@ -102,12 +103,12 @@ class Dispatcher:
     ) -> list[tuple[Due, Key | None]]:
         if outcomes:
             self.deliveries.record(outcomes)
-        room = MOST_IN_FLIGHT - sum(in_flight.values())
+        room = MOST_IN_FLIGHT - in_flight.get("", 0)
         if not claim or room <= 0:
             return []
         each = EACH_WHEN_FREE if room * 2 > MOST_IN_FLIGHT else EACH_WHEN_BUSY
         lease = self.settings.webhook_seconds + self.settings.lease_seconds
-        due = self.deliveries.claim(secrets.token_hex(8), lease, min(room, 128), each, in_flight)
+        due = self.deliveries.claim(secrets.token_hex(8), lease, (min(room, 128), each, MOST_FOR_A_KEY), in_flight)
         return list(zip(due, self.keys.get_many([item.job.key for item in due]), strict=True)) if due else []
 
     async def _deliver(self, due: Due, key: Key | None) -> None:
@@ -118,11 +119,14 @@ class Dispatcher:
             details = logs.fields(jobs=[due.job.id], delivery=due.id, status=attempt.status, error=attempt.error)
             log.info("webhook %s", outcome.status, extra=details)
         finally:
-            receiver = due.job.receiver or ""
-            self.in_flight[receiver] -= 1
-            if not self.in_flight[receiver]:
-                del self.in_flight[receiver]
+            self._count(due, -1)
             self.changed.set()
+
+    def _count(self, due: Due, step: int) -> None:
+        for name in {"", due.job.key, due.job.receiver or ""}:
+            self.in_flight[name] += step
+            if not self.in_flight[name]:
+                del self.in_flight[name]
 
 
 async def main() -> None:

@@ -21,7 +21,7 @@ from cutlayer.extractor import Extractor
 from cutlayer.signing import Signed, Statement, verify
 from cutlayer.wire import Array
 
-JOB_ROWS, JOB_BYTES, JOBS_IN_FLIGHT = 256, 1 << 20, 4
+JOB_ROWS, JOB_BYTES, JOB_SCORES, JOBS_IN_FLIGHT = 256, 1 << 20, 50_000, 4
 
 
 class Loaded(NamedTuple):
@@ -70,7 +70,10 @@ class Model:
         self, samples: Iterable[Any], *, head: str | None = None, top_k: int = 5, timeout: float | None = None
     ) -> Iterator[Result]:
         """A result for each sample, in order. They go as many-row jobs, several at once; `timeout` is for each job."""
-        source, rows = iter(_several(samples)), max(1, min(JOB_ROWS, JOB_BYTES // self.extractor.features.row_bytes))
+        source, rows = (
+            iter(_several(samples)),
+            max(1, min(JOB_ROWS, JOB_BYTES // self.extractor.features.row_bytes, JOB_SCORES // max(top_k, 1))),
+        )
         flying: deque[Future[list[Result]]] = deque()
         with ThreadPoolExecutor(JOBS_IN_FLIGHT) as threads:
             while chunk := list(itertools.islice(source, rows)):

@@ -1,6 +1,7 @@
 """Where webhooks may go: public addresses, and the hosts that the operator allows."""
 
 import contextlib
+import functools
 import ipaddress
 import socket
 from collections.abc import Sequence
@@ -26,16 +27,20 @@ def is_public(text: str) -> bool:
     return address.is_global and not address.is_multicast
 
 
+def endpoint(url: str) -> tuple[str, int]:
+    parts = urlsplit(url)
+    return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+
+
 def is_allowed(url: str, allowed: Sequence[str]) -> bool:
     """Whether the operator has listed this URL's host, alone or with its port."""
-    parts = urlsplit(url)
-    host = parts.hostname or ""
-    port = parts.port or (443 if parts.scheme == "https" else 80)
+    host, port = endpoint(url)
     names = {host, f"[{host}]", f"{host}:{port}", f"[{host}]:{port}"}
     return any(entry.lower() in names for entry in allowed)
 
 
-def check_url(url: str, allowed: Sequence[str]) -> None:
+@functools.lru_cache(256)
+def check_url(url: str, allowed: tuple[str, ...]) -> None:
     """Refuse a URL that is plainly unusable. The sender checks each address that it connects to as well."""
     try:
         parts = urlsplit(url)

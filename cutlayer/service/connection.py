@@ -19,16 +19,31 @@ from cutlayer.service.settings import Settings
 # redis-py's annotations cover its sync and async clients at once, and so describe neither.
 Client = Any
 TIMEOUT = 5
+SCHEMES = {"redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel"}
 
 
 class Address:
     """A parsed `REDIS_URL`: redis, rediss, unix, or redis[s]+sentinel://HOST:PORT,HOST:PORT/MASTER[/DB]."""
 
     def __init__(self, settings: Settings) -> None:
-        self.url = urlsplit(settings.redis_url or socket_path(settings).as_uri().replace("file:", "unix:"))
-        if self.url.scheme not in {"redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel"}:
-            raise InputError("REDIS_URL must start with redis://, rediss://, unix:// or redis+sentinel://.")
-        self.query = dict(parse_qsl(self.url.query))
+        try:
+            self.url = urlsplit(settings.redis_url or socket_path(settings).as_uri().replace("file:", "unix:"))
+            self.user, _, hosts = self.url.netloc.rpartition("@")
+            self.hosts = [urlsplit(f"//{host}") for host in hosts.split(",")]
+            self.query = dict(parse_qsl(self.url.query))
+            self.sentinel = self.url.scheme.endswith("+sentinel")
+            self.master, _, db = self.url.path.strip("/").partition("/")
+            db = db if self.sentinel else "" if self.url.scheme == "unix" else self.master
+            self.db = int(self.query.get("db") or db or 0)
+            known = self.url.scheme in SCHEMES and all(host.port != 0 for host in self.hosts)
+        except ValueError:
+            known = False
+        # The message leaves the URL out, because it holds the password.
+        if not known:
+            raise InputError(
+                "REDIS_URL must be like redis://:PASSWORD@HOST:PORT/DB, or start with rediss://, unix:// or "
+                "redis+sentinel://. Percent-encode the password."
+            )
         self.tls: dict[str, Any] = {}
         if self.url.scheme.startswith("rediss"):
             # kombu checks no certificate unless it is told to.
@@ -38,10 +53,8 @@ class Address:
                 "ssl_ca_certs": settings.redis_ca or self.query.get("ssl_ca_certs"),
                 **{name: self.query[name] for name in ("ssl_certfile", "ssl_keyfile") if name in self.query},
             }
-        self.user, _, hosts = self.url.netloc.rpartition("@")
-        self.sentinels = hosts.split(",") if self.url.scheme.endswith("+sentinel") else []
-        self.master, _, self.db = self.url.path.strip("/").partition("/")
-        self.plain = f"{self.url.scheme}://{self.url.netloc}{self.url.path}"
+        path = self.url.path if self.url.scheme == "unix" else f"/{self.db}"
+        self.plain = f"{self.url.scheme}://{self.url.netloc}{path}"
 
     def sentinel_options(self) -> dict[str, Any]:
         tls = {"ssl": True, **self.tls} if self.tls else {}
@@ -60,18 +73,16 @@ def connect(settings: Settings) -> Client:
         "retry": Retry(NoBackoff(), 1, (redis.ConnectionError,)),
         **address.tls,
     }
-    if not address.sentinels:
-        return redis.Redis.from_url(address.plain, db=int(address.query.get("db", 0)), **options)
-    hosts = [
-        (part.hostname or "", part.port or 26379) for part in (urlsplit(f"//{host}") for host in address.sentinels)
-    ]
+    if not address.sentinel:
+        return redis.Redis.from_url(address.plain, db=address.db, **options)
+    hosts = [(host.hostname or "", host.port or 26379) for host in address.hosts]
     options |= {"ssl": True} if address.tls else {}
     user, _, password = map(unquote, address.user.partition(":"))
     return redis.Sentinel(hosts, sentinel_kwargs=address.sentinel_options()).master_for(
         address.master,
         username=user or None,
         password=password or None,
-        db=int(address.db or 0),
+        db=address.db,
         **options,
     )
 
@@ -82,10 +93,10 @@ def broker_settings(settings: Settings, **transport: Any) -> dict[str, Any]:
     transport |= {"socket_timeout": TIMEOUT, "socket_connect_timeout": 1, "visibility_timeout": 120}
     url = address.plain
     if address.url.scheme == "unix":
-        url = f"redis+socket://{address.url.netloc}{address.url.path}?virtual_host={address.query.get('db', 0)}"
-    elif address.sentinels:
+        url = f"redis+socket://{address.url.netloc}{address.url.path}?virtual_host={address.db}"
+    elif address.sentinel:
         user = f"{address.user}@" if address.user else ""
-        url = ";".join(f"sentinel://{user}{host}/{address.db or 0}" for host in address.sentinels)
+        url = ";".join(f"sentinel://{user}{host.netloc}/{address.db}" for host in address.hosts)
         transport |= {"master_name": address.master, "sentinel_kwargs": address.sentinel_options()}
     return {"broker_url": url, "broker_use_ssl": address.tls or None, "broker_transport_options": transport}
 

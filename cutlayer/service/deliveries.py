@@ -10,10 +10,10 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Literal, NamedTuple
-from urllib.parse import urlsplit
 
 import msgspec
 
+from cutlayer.service.addresses import endpoint
 from cutlayer.service.connection import Client, call, script
 from cutlayer.service.records import Job
 
@@ -51,7 +51,7 @@ class Outcome(NamedTuple):
 
 def receiver_of(key_id: str, url: str) -> str:
     """Deliveries from one key to one host and port share a line, so a slow receiver holds up only its own."""
-    return hashlib.sha256(f"{key_id} {urlsplit(url).netloc.lower()}".encode()).hexdigest()[:12]
+    return f"{key_id}:{hashlib.sha256(repr(endpoint(url)).encode()).hexdigest()[:10]}"
 
 
 def delivery_of(job: Job) -> str:
@@ -62,8 +62,9 @@ class Deliveries:
     def __init__(self, client: Client) -> None:
         self.client = client
 
-    def claim(self, token: str, seconds: float, most: int, each: int, in_flight: Mapping[str, int]) -> list[Due]:
-        command = script("delivery_claim", token, round(seconds * 1000), most, each, msgspec.json.encode(in_flight))
+    def claim(self, token: str, seconds: float, most: tuple[int, int, int], in_flight: Mapping[str, int]) -> list[Due]:
+        """`most` is how many to take, and how many may be in flight for a receiver and for a key."""
+        command = script("delivery_claim", token, round(seconds * 1000), *most, msgspec.json.encode(in_flight))
         claimed = call(self.client, command)[0]
         return [Due(name.decode(), token, Job.decode(job), int(tries)) for name, job, tries in claimed]
 
@@ -80,6 +81,9 @@ class Deliveries:
 
     def replay(self, name: str) -> bool:
         return bool(call(self.client, script("delivery_replay", name))[0])
+
+    def erase(self, name: str) -> None:
+        call(self.client, script("delivery_erase", name))
 
     def get(self, key_id: str, names: Sequence[str]) -> list[Delivery]:
         """Those of the named deliveries that exist and belong to this key."""

@@ -74,10 +74,15 @@ class Jobs:
             outcomes.append(job if answer == 1 else Refusal(answer) if isinstance(answer, int) else Job.decode(answer))
         return outcomes
 
-    def read(self, requests: Sequence[tuple[str, str]]) -> list[Job | None]:
-        """Read jobs by id. With each id comes a channel to send the job to when it ends, or ""."""
-        values = self._run("job_read", *(part for request in requests for part in request))
-        return [Job.decode(value) if value else None for value in values]
+    def read(self, ids: Sequence[str], channel: str | None = None) -> list[Job | None]:
+        """Read jobs. With a channel, each that is unfinished is sent there when it ends."""
+        # Many requests may ask for the same large job at once.
+        unique = list(set(ids))
+        command = script("job_watch", channel, *unique) if channel else ("MGET", *(f"cl:job:{each}" for each in unique))
+        found = {
+            name: Job.decode(value) for name, value in zip(unique, call(self.client, command)[0], strict=True) if value
+        }
+        return [found.get(name) for name in ids]
 
     def cancel(self, job_id: str) -> Job | None:
         value = self._run("job_cancel", job_id, self.ttl)

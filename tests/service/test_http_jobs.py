@@ -72,6 +72,7 @@ def test_an_exported_head_is_served(live, packaged_release):
         ({"features": [[float("nan")] * 6]}, 422, "invalid", "NaN"),
         ({"features": [[1e39] * 6]}, 422, "invalid", "too large"),
         ({"features": [[1] * 6] * 10_001}, 422, "invalid", "10000 rows"),
+        ({"features": [[0] * 700_000]}, 413, "too-large", "as binary"),
         ({"extractor": "0" * 64}, 422, "unknown-extractor", "extractor"),
         ({"head": "nope"}, 422, "unknown-head", "default, other: head"),
         ({"top_k": 0}, 422, "invalid", "top_k"),
@@ -168,6 +169,17 @@ def test_cancel_erase_deadline_and_expiry(make_service, receiver):
     assert service.redis.keys("cl:features:*") == []
 
     erased = service.submit(service.version, rows(1)).json()["id"]
-    assert [service.call("DELETE", f"/v1/jobs/{erased}").status for _ in range(3)] == [200, 204, 404]
+    queries = ["", "?erase=False", "?erase=0", "?erase=maybe", "", ""]
+    assert [service.call("DELETE", f"/v1/jobs/{erased}{query}").status for query in queries] == [
+        200,
+        200,
+        200,
+        422,
+        204,
+        404,
+    ]
     until(lambda: service.call("GET", f"/v1/jobs/{late['id']}").status == 404)
-    until(lambda: not any(service.redis.keys(f"cl:{kind}*") for kind in ("job", "lane", "deliver", "due", "dead")))
+    until(
+        lambda: not any(service.redis.keys(f"cl:{kind}*") for kind in ("job", "lane", "deliver", "due", "dead", "kept"))
+    )
+    assert service.redis.hkeys("cl:load") == [b"room"]

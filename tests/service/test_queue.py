@@ -10,6 +10,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
+from cutlayer.service.deliveries import Deliveries, receiver_of
 from cutlayer.service.jobs import Done, Refusal
 from cutlayer.service.records import Job
 from tests.support.service import Service
@@ -19,8 +20,8 @@ KEY_JOBS, SUBJECT_JOBS = 5, 2
 UNFINISHED = {"queued", "running"}
 
 
-def job(name, key="k", head="h", rows=1, **more):
-    return Job(1, name, "queued", key, "m", 1, head, "e", pool="default", rows=rows, top_k=1, cost=rows, **more)
+def job(name, key="k", head="h", rows=1, pool="default", **more):
+    return Job(1, name, "queued", key, "m", 1, head, "e", pool=pool, rows=rows, top_k=1, cost=rows, **more)
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +95,7 @@ class Queue(RuleBasedStateMachine):
         batch, again = (self.jobs.claim(token, ["default"], {"": limit}) for _ in range(2))
         for each in self.unfinished():
             # A claim expires the overdue jobs that it happens to meet.
-            if each.overdue and self.jobs.read([(each.job.id, "")])[0].status == "expired":
+            if each.overdue and self.jobs.read([each.job.id])[0].status == "expired":
                 self.end(each, "expired")
         waiting = [each for each in self.unfinished() if each.status == "queued" and not each.overdue]
         assert bool(batch) == bool(again) == bool(waiting)
@@ -161,14 +162,16 @@ class Queue(RuleBasedStateMachine):
 
     @invariant()
     def redis_agrees(self):
-        stored = {
-            each.id: (each.status, bytes(each.results)) for each in self.jobs.read([(name, "") for name in IDS]) if each
-        }
+        stored = {each.id: (each.status, bytes(each.results)) for each in self.jobs.read(IDS) if each}
         assert stored == {name: (each.status, each.results) for name, each in self.model.items()}
         unfinished = self.unfinished()
         assert set(self.redis.keys("cl:features:*")) == {b"cl:features:" + each.job.id.encode() for each in unfinished}
         assert self.jobs.depths()["default"].unfinished == len(unfinished)
         assert int(self.redis.hget("cl:load", "bytes") or 0) == sum(each.job.cost for each in unfinished)
+        kept = sum(int(self.redis.hget(name, "bytes:k") or 0) for name in self.redis.keys("cl:kept:*"))
+        assert bool(kept) == any(each.job.key == "k" and each.status not in UNFINISHED for each in self.model.values())
+        held = sum(each.job.cost for each in unfinished if each.job.key == "k")
+        assert int(self.redis.hget("cl:load", "bytes:k") or 0) == held + kept
         assert self.redis.zcard("cl:due:r") == self.hooks
         assert self.jobs.waiting(["default"]) or all(each.status != "queued" for each in unfinished)
 
@@ -213,3 +216,36 @@ def test_after_an_outage_holders_get_one_period_to_renew(service):
     service.redis.set("cl:swept", 0)
     jobs.sweep()
     assert jobs.complete(Done("t", {"a": b"[]"})) == 1
+
+
+def test_a_job_stays_in_its_pool_when_its_model_moves(service):
+    jobs = reset(service)
+    jobs.submit([(job("old"), b"x"), (job("new", pool="gpu"), b"x")])
+    assert [[each.id for each in jobs.claim(pool, [pool], {"": 9}).jobs] for pool in ("default", "gpu")] == [
+        ["old"],
+        ["new"],
+    ]
+
+
+@pytest.mark.parametrize(("subject", "refusal"), [(None, Refusal.KEY_FULL), ("s", Refusal.SUBJECT_FULL)])
+def test_results_count_against_their_owner_so_others_find_room(service, subject, refusal):
+    jobs = reset(service)
+    for number in itertools.count():
+        service.redis.hset("cl:load", "room", 1_000_000 - 10_000 * number)
+        if jobs.submit([(job(str(number), subject=subject), b"x")]) == [refusal]:
+            break
+        jobs.complete(Done(jobs.claim("t", ["default"], {"": 1}).token, {str(number): b"[%s]" % (b" " * 10_000)}))
+    assert number < (8 if subject else 80)
+    other = job("other", "k" if subject else "l", subject="t")
+    assert jobs.submit([(other, b"x")]) == [other]
+
+
+def test_one_key_cannot_take_every_place_for_webhooks(service):
+    jobs = reset(service)
+    assert receiver_of("k", "https://a@Host/x") == receiver_of("k", "https://b@host:443/y")
+    for number, key in enumerate("k" * 20 + "l"):
+        jobs.submit([(job(str(number), key, webhook="u", receiver=receiver_of(key, f"http://h{number}")), b"x")])
+        jobs.cancel(str(number))
+    time.sleep(0.002)
+    claims = [Deliveries(service.redis).claim("t", 60, (8, 2, 3), {"k": 3}) for _ in range(4) if not time.sleep(0.002)]
+    assert [due.job.key for claim in claims for due in claim] == ["l"]

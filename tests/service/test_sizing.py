@@ -21,9 +21,12 @@ def test_a_batch_grows_only_while_that_makes_rows_cheaper(each_batch, each_row, 
     assert size.rows in sizes
 
 
-def test_a_batch_stays_within_what_fitted_in_memory():
+def test_a_batch_stays_within_what_fitted_in_memory_for_a_while():
     size = BatchSize()
     size.overflowed(200)
     for _ in range(10):
         size.observe(size.rows, 0.001)
     assert size.rows == 100
+    for _ in range(500):
+        size.observe(size.rows, 0.001)
+    assert size.rows > 1000

@@ -130,13 +130,17 @@ def test_hanging_receivers_hold_up_nobody_and_a_delivery_outlives_its_job(make_s
         assert trap.received == []
 
 
-def test_erasing_a_job_removes_its_pending_webhook(make_service):
+def test_erasing_a_job_or_its_delivery_removes_the_pending_webhook(make_service):
     service = make_service()
     service.start("web")
     path = service.submit(service.version, rows(1), webhook_url=service.url).headers["Location"]
     service.call("DELETE", path)
     assert service.call("GET", f"{path}/delivery").json()["status"] == "pending"
     service.call("DELETE", path)
+    path = service.submit(service.version, rows(1), webhook_url=service.url).headers["Location"]
+    service.call("DELETE", path)
+    delivery = "/v1/deliveries/" + service.call("GET", f"{path}/delivery").json()["id"]
+    assert [service.call("DELETE", delivery, key).status for key in (service.new_key()[0], service.key)] == [404, 204]
     assert [key for kind in ("deliver", "due", "receivers") for key in service.redis.keys(f"cl:{kind}*")] == []
 
 

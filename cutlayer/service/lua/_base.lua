@@ -45,3 +45,12 @@ local function schedule(receiver, id, due)
     redis.call('ZREM', 'cl:receivers', receiver)
   end
 end
+
+local function erase_delivery(id)
+  local key, receiver = unpack(redis.call('HMGET', 'cl:delivery:' .. id, 'key', 'receiver'))
+  if not key then return end
+  redis.call('DEL', 'cl:delivery:' .. id)
+  redis.call('ZREM', 'cl:deliveries:pending:' .. key, id)
+  redis.call('ZREM', 'cl:deliveries:failed:' .. key, id)
+  schedule(receiver, id, nil)
+end

@@ -2,19 +2,20 @@
 --
 -- cl:job:ID            the job as JSON; once it has succeeded, a newline and its results follow
 -- cl:features:ID       its features, until it ends
--- cl:lane:LANE         ids waiting for one head, from one server key. Canceled ids are dropped at the front
+-- cl:lane:POOL:LANE    ids waiting for one head, from one server key. Canceled ids are dropped at the front
 -- cl:lanes:POOL        the pool's lanes, by when each last had a turn
 -- cl:suspects:POOL     ids whose worker died, each to be run alone
 -- cl:nudge:POOL        wakes a lingering worker
 -- cl:ringing:POOL      a ring is on its way to Celery
 -- cl:leases            claim tokens, by when they run out; cl:lease:TOKEN has the pool and the ids
 -- cl:deadlines         ids, by deadline
--- cl:load              unfinished jobs and their bytes: in all, by pool, by key and by subject
+-- cl:load              unfinished jobs and their bytes; a key's and a subject's bytes include their ended jobs
+-- cl:kept:TIME         the bytes of ended jobs that will have expired by then; cl:kept lists those times
 -- cl:totals            ended jobs, by model, version and status
 --
 -- Changes gather in tables and `flush` writes them: a few large commands cost far less than many small ones.
 
-local stored, dropped, load, totals, messages = {}, {}, {}, {}, {}
+local stored, dropped, load, kept, totals, messages = {}, {}, {}, {}, {}, {}
 
 local function decode(value)
   local newline = string.find(value, '\n', 1, true)
@@ -38,6 +39,10 @@ local function lane_of(job)
   return job.model .. ':' .. job.version .. ':' .. job.head .. ':' .. job.key
 end
 
+local function queue_of(pool, lane)
+  return 'cl:lane:' .. pool .. ':' .. lane
+end
+
 local function store(job)
   local value = cjson.encode(job)
   stored[#stored + 1] = 'cl:job:' .. job.id
@@ -49,9 +54,25 @@ local function add(counts, field, amount)
   counts[field] = (counts[field] or 0) + amount
 end
 
+local function charge(counts, job, bytes)
+  add(counts, 'bytes:' .. job.key, bytes)
+  if job.subject then add(counts, 'bytes:' .. job.key .. ':' .. job.subject, bytes) end
+end
+
+-- Charges an ended job of this stored size to its owners, or refunds it. Redis expires the job without telling us,
+-- so the charge is also noted under a time soon after that, when the sweep refunds it.
+local function keep(job, size, sign)
+  local bytes = sign * (size + 128) * (job.webhook and 2 or 1)
+  local step = math.ceil((job.expires - job.ended) / 64000) * 1000
+  local time = math.ceil(job.expires / step) * step
+  kept[time] = kept[time] or {}
+  charge(load, job, bytes)
+  charge(kept[time], job, bytes)
+end
+
 local function count(job, sign)
   add(load, 'bytes', sign * job.cost)
-  add(load, 'bytes:' .. job.key, sign * job.cost)
+  charge(load, job, sign * job.cost)
   add(load, 'pool:' .. job.pool, sign)
   add(load, 'jobs:' .. job.key, sign)
   if job.subject then add(load, 'jobs:' .. job.key .. ':' .. job.subject, sign) end
@@ -70,6 +91,7 @@ local function finish(job, status, ttl, results, error)
   local value = cjson.encode(job)
   if results then value = value .. '\n' .. results end
   redis.call('SET', 'cl:job:' .. job.id, value, 'PXAT', job.expires)
+  keep(job, #value, 1)
 
   for _, channel in ipairs(watchers) do
     messages[channel] = messages[channel] or {}
@@ -99,7 +121,7 @@ local function requeue(job)
   if job.deaths then
     redis.call('LPUSH', 'cl:suspects:' .. job.pool, job.id)
   else
-    redis.call('LPUSH', 'cl:lane:' .. lane_of(job), job.id)
+    redis.call('LPUSH', queue_of(job.pool, lane_of(job)), job.id)
     redis.call('ZADD', 'cl:lanes:' .. job.pool, 'NX', 0, lane_of(job))
   end
 end
@@ -132,6 +154,10 @@ local function flush()
   for field, amount in pairs(load) do
     if redis.call('HINCRBY', 'cl:load', field, amount) == 0 then redis.call('HDEL', 'cl:load', field) end
   end
+  for time, counts in pairs(kept) do
+    redis.call('ZADD', 'cl:kept', time, time)
+    for field, amount in pairs(counts) do redis.call('HINCRBY', 'cl:kept:' .. time, field, amount) end
+  end
   for field, amount in pairs(totals) do
     redis.call('HINCRBY', 'cl:totals', field, amount)
     redis.call('HSET', 'cl:totals', string.match(field, '^.*:') .. 'last', now)
@@ -139,7 +165,7 @@ local function flush()
   for channel, values in pairs(messages) do
     redis.call('PUBLISH', 'cl:ended:' .. channel, table.concat(values, '\0'))
   end
-  stored, dropped, load, totals, messages = {}, {}, {}, {}, {}
+  stored, dropped, load, kept, totals, messages = {}, {}, {}, {}, {}, {}
 end
 
 -- Asks for the job to be sent to this web process when it ends. Says whether the job changed.

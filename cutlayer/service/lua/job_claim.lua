@@ -43,7 +43,7 @@ local function take_suspect(pool)
 end
 
 local function take_from(pool, lane, limit)
-  local queue = 'cl:lane:' .. lane
+  local queue = queue_of(pool, lane)
   while rows < limit and looks < MOST_LOOKS do
     -- Look at about as many jobs as will fit, going by the size of those taken so far.
     local wanted = rows > 0 and math.ceil((limit - rows) * #ids / rows) or 16
@@ -51,7 +51,7 @@ local function take_from(pool, lane, limit)
     local done = 0
     for _, job in ipairs(front) do
       -- An erased job's id can come back in another lane, under the same idempotency key.
-      if not consider(job and lane_of(job) == lane and job, limit) then break end
+      if not consider(job and job.pool == pool and lane_of(job) == lane and job, limit) then break end
       done = done + 1
     end
     if done > 0 then redis.call('LTRIM', queue, done, -1) end

@@ -16,7 +16,7 @@ local depths = {}
 for _, pool in ipairs(redis.call('SMEMBERS', 'cl:pools')) do
   see(pool, redis.call('LINDEX', 'cl:suspects:' .. pool, -1))
   for _, lane in ipairs(redis.call('ZRANGE', 'cl:lanes:' .. pool, 0, -1)) do
-    see(pool, redis.call('LINDEX', 'cl:lane:' .. lane, 0))
+    see(pool, redis.call('LINDEX', queue_of(pool, lane), 0))
   end
   local unfinished = tonumber(redis.call('HGET', 'cl:load', 'pool:' .. pool) or 0)
   depths[#depths + 1] = { pool, unfinished, now - (oldest[pool] or now) }

@@ -3,11 +3,6 @@
 
 local job = fetch({ ARGV[1] })[1]
 if not job or not job.ended then return end
-redis.call('DEL', 'cl:job:' .. job.id)
-if job.webhook then
-  local id = delivery_id(job)
-  redis.call('DEL', 'cl:delivery:' .. id)
-  redis.call('ZREM', 'cl:deliveries:pending:' .. job.key, id)
-  redis.call('ZREM', 'cl:deliveries:failed:' .. job.key, id)
-  schedule(job.receiver, id, nil)
-end
+keep(job, #redis.call('GETDEL', 'cl:job:' .. job.id), -1)
+flush()
+if job.webhook then erase_delivery(delivery_id(job)) end

@@ -19,16 +19,18 @@ end
 
 local function refusal(job)
   -- The sweep measures `room`. Unfinished jobs count against it again, as the results that they will become.
-  local room = level('room')
-  if level('bytes') + job.cost > room then return -3 end
-  if level('jobs:' .. job.key) >= key_jobs then return -1 end
-  -- No key may take more than half of what is left, so another key always finds room.
-  local own = level('bytes:' .. job.key)
-  if own > 0 and own + job.cost > room - level('bytes') then return -1 end
-  if job.subject and level('jobs:' .. job.key .. ':' .. job.subject) >= subject_jobs then return -2 end
+  local free = level('room') - level('bytes')
+  if job.cost > free then return -3 end
+  -- A share is a multiple of what is still free, so the others always find room.
+  local function over(owner, most_jobs, share)
+    local own = level('bytes:' .. owner)
+    return level('jobs:' .. owner) >= most_jobs or (own > 0 and own + job.cost > free * share)
+  end
+  if over(job.key, key_jobs, 3) then return -1 end
+  if job.subject and over(job.key .. ':' .. job.subject, subject_jobs, 1 / 16) then return -2 end
 end
 
-local answers, seen, lanes, pools = {}, {}, {}, {}
+local answers, seen, queues, pools = {}, {}, {}, {}
 for i, job in ipairs(jobs) do
   local earlier = seen[job.id] or existing[i]
   if earlier then
@@ -49,15 +51,16 @@ for i, job in ipairs(jobs) do
     stored[#stored + 1] = ARGV[2 * i + 2]
     count(job, 1)
     local lane = lane_of(job)
-    lanes[lane] = lanes[lane] or { pool = job.pool }
-    table.insert(lanes[lane], job.id)
+    local queue = queue_of(job.pool, lane)
+    queues[queue] = queues[queue] or { pool = job.pool, lane = lane }
+    table.insert(queues[queue], job.id)
   end
 end
 
 flush()
-for lane, queued in pairs(lanes) do
-  spread('RPUSH', queued, 'cl:lane:' .. lane)
-  redis.call('ZADD', 'cl:lanes:' .. queued.pool, 'NX', now, lane)
+for queue, queued in pairs(queues) do
+  spread('RPUSH', queued, queue)
+  redis.call('ZADD', 'cl:lanes:' .. queued.pool, 'NX', now, queued.lane)
   pools[queued.pool] = true
 end
 local ring = {}

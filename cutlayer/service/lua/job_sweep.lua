@@ -12,7 +12,7 @@ if figure('maxmemory') > 0 then most_bytes = math.min(most_bytes, math.floor(fig
 redis.call('HSET', 'cl:load', 'room', most_bytes - figure('used_memory'))
 
 -- A gap in the sweeps means that Redis was away, and nobody could renew. Holders get one period to do so.
-if now - (redis.call('SET', 'cl:swept', now, 'GET') or now) > lease_time / 2 then
+if now - (redis.call('SET', 'cl:swept', now, 'GET') or now) > math.max(lease_time / 2, 900) then
   for _, token in ipairs(redis.call('ZRANGE', 'cl:leases', 0, -1)) do
     redis.call('ZADD', 'cl:leases', 'GT', now + lease_time, token)
   end
@@ -37,6 +37,15 @@ spread('ZREM', overdue, 'cl:deadlines')
 for _, job in ipairs(fetch(overdue)) do
   if job and job.status == 'queued' then expire(job, ttl) end
 end
+
+for _, time in ipairs(redis.call('ZRANGE', 'cl:kept', '-inf', now - 1, 'BYSCORE', 'LIMIT', 0, 4)) do
+  local charges = redis.call('HRANDFIELD', 'cl:kept:' .. time, 2000, 'WITHVALUES')
+  for i = 1, #charges, 2 do
+    add(load, charges[i], 0 - charges[i + 1])
+    redis.call('HDEL', 'cl:kept:' .. time, charges[i])
+  end
+  if #charges < 4000 then redis.call('ZREM', 'cl:kept', time) end
+end
 flush()
 
 -- Drops ended jobs from the front of a queue, so that they do not pile up where no worker runs.
@@ -53,7 +62,7 @@ local ring = {}
 for _, pool in ipairs(redis.call('SMEMBERS', 'cl:pools')) do
   trim('cl:suspects:' .. pool)
   for _, lane in ipairs(redis.call('ZRANGE', 'cl:lanes:' .. pool, 0, 255)) do
-    if trim('cl:lane:' .. lane) then redis.call('ZREM', 'cl:lanes:' .. pool, lane) end
+    if trim(queue_of(pool, lane)) then redis.call('ZREM', 'cl:lanes:' .. pool, lane) end
   end
   if has_work(pool) and wake(pool) then ring[#ring + 1] = pool end
 end

@@ -1,0 +1,4 @@
+-- Erases a delivery, with its copy of the job.
+-- ARGV: id.
+
+erase_delivery(ARGV[1])
