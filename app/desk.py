@@ -5,6 +5,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 import gevent
 import redis
@@ -19,7 +20,7 @@ from cutlayer.service.records import Job
 log = logging.getLogger(__name__)
 
 # A waiter gets the ended job, or None when a message may have been missed.
-Waiter = AsyncResult[Job | None]
+Waiter: TypeAlias = "AsyncResult[Job | None]"
 
 
 class Desk:
@@ -31,13 +32,14 @@ class Desk:
         # The answer to a submission is the job, or the one that already has its id.
         self.submit = Funnel(self._store, size=lambda submission: len(submission[1]))
         self.read = Funnel(jobs.read)
-        self._watch = Funnel(lambda ids: jobs.read(ids, self.channel))
+        self._watch: Funnel[str, Job | None] = Funnel(lambda ids: jobs.read(ids, self.channel))
 
     @contextlib.contextmanager
     def expecting(self, job_id: str) -> Iterator[Waiter]:
         """Enter this before the job is stored or read, so that its end cannot fall between the two."""
         waiters = self.waiters.setdefault(job_id, [])
-        waiters.append(waiter := Waiter())
+        waiter: Waiter = AsyncResult()
+        waiters.append(waiter)
         try:
             yield waiter
         finally:

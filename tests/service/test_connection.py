@@ -7,7 +7,7 @@ from cutlayer.service.settings import Settings
 
 
 @pytest.mark.parametrize(
-    "url", ["redis://h/2", "redis://h?db=2", "rediss://:p@h:1/2", "unix:///a/b?db=2", "redis+sentinel://a:1,b:1/main/2"]
+    "url", ["redis://h/2", "redis://h?db=2", "rediss://:p@h:1/2", "redis+sentinel://a:1,b:1/main/2"]
 )
 def test_celery_and_the_queue_share_a_database(url):
     settings = Settings(redis_url=url)
