@@ -70,7 +70,7 @@ class Chaos:
         return self.random.choice(up)
 
     def is_up(self, process):
-        assert process.poll() is None, f"a worker ended by itself:\n{self.service.log.read_text()[-20_000:]}"
+        assert process.poll() is None, f"a worker ended by itself:\n{self.service.log.read_text()[-3000:]}"
         with contextlib.suppress(redis.RedisError):
             return any(name.endswith(f"-{process.pid}") for name in self.service.workers())
 

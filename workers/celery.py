@@ -14,8 +14,9 @@ from cutlayer.service.settings import Settings
 if TYPE_CHECKING:
     from cutlayer.workers.worker import Worker
 
-# Its warning is about pickled messages, which this app does not accept.
+# The first is about pickled messages, which this app does not accept. The second is about a setting made below.
 warnings.filterwarnings("ignore", "You're running the worker with superuser")
+warnings.filterwarnings("ignore", r"\s*In Celery 5.1 we introduced")
 
 settings = Settings.load()
 app = Celery("cutlayer")

@@ -1,5 +1,6 @@
 """What a Redis promises about the jobs that it has accepted."""
 
+import time
 from typing import Literal
 
 import msgspec
@@ -10,6 +11,7 @@ from cutlayer.service.connection import Client
 from cutlayer.service.settings import Settings
 
 Level = Literal["always", "everysec", "append", "snapshots", "none", "unknown"]
+START_SECONDS = 10
 
 MEANING: dict[Level, str] = {
     "always": "every accepted job is on disk before its 202",
@@ -29,6 +31,9 @@ class Durability(msgspec.Struct, frozen=True):
     @staticmethod
     def of(client: Client) -> "Durability":
         info = client.info()
+        # Until it has read its log, Redis reports that it keeps none.
+        if info.get("loading"):
+            raise redis.BusyLoadingError("Redis is still loading its data.")
         try:
             config = client.config_get("appendfsync", "save")
         except redis.ResponseError:
@@ -58,5 +63,15 @@ class Durability(msgspec.Struct, frozen=True):
 
 
 def require_durable(client: Client, settings: Settings) -> None:
-    if faults := Durability.of(client).faults(settings):
-        raise CutlayerError(" ".join(faults))
+    """Refuse an unsafe Redis. One that is starting at the same moment as this role is waited for."""
+    deadline = time.monotonic() + START_SECONDS
+    while True:
+        try:
+            if faults := Durability.of(client).faults(settings):
+                raise CutlayerError(" ".join(faults))
+            return
+        except (redis.ConnectionError, redis.TimeoutError) as error:
+            late = time.monotonic() > deadline and not isinstance(error, redis.BusyLoadingError)
+            if late or isinstance(error, redis.AuthenticationError):
+                raise
+            time.sleep(0.2)

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import redis
 
+from cutlayer.service.durability import require_durable
+from cutlayer.service.settings import Settings
 from tests.support.network import OutsideRedis
 from tests.support.releases import Direct, rows
 from tests.support.service import HTTP, Service, until
@@ -62,6 +64,19 @@ def test_an_unsafe_outside_redis_is_refused(tmp_path, line, cause):
         else:
             service.start("web", CUTLAYER_ACCEPT_VOLATILE_REDIS="1")
             assert "a restart loses every job" in service.cli("status")
+
+
+def test_a_redis_that_is_still_loading_is_waited_for(tmp_path):
+    slow = ["key-load-delay 20000", "loading-process-events-interval-bytes 1024", "rdbcompression no"]
+    with OutsideRedis(tmp_path, *slow) as outside:
+        outside.client.mset({str(number): bytes(2000) for number in range(50)})
+        outside.client.bgrewriteaof()
+        until(lambda: not outside.client.info()["aof_rewrite_in_progress"])
+        outside.kill()
+        with ThreadPoolExecutor() as threads:
+            threads.submit(outside.start)
+            require_durable(outside.client, Settings())
+        assert outside.client.dbsize() == 50
 
 
 def test_status_says_when_redis_will_not_tell(tmp_path):
