@@ -67,7 +67,17 @@ class Chaos:
         up = until(lambda: [name for name in ("worker 0", "worker 1") if self.is_up(self.roles[name])], 120)
         with contextlib.suppress(AssertionError, redis.RedisError):
             until(lambda: self.service.redis.zcard("cl:leases") >= len(up), 2, 0.005)
+        until(self.no_job_is_at_risk)
         return self.random.choice(up)
+
+    def no_job_is_at_risk(self):
+        """Three deaths while alone make a job poison by definition, so these aimed kills let such a job finish."""
+        with contextlib.suppress(redis.RedisError):
+            client = self.service.redis
+            leases = client.mget([b"cl:lease:" + token for token in [b"", *client.zrange("cl:leases", 0, -1)]])
+            ids = [json.loads(lease)["ids"][0] for lease in leases if lease]
+            ids += [name.decode() for name in client.lrange("cl:suspects:default", 0, -1)]
+            return not any(job and job.deaths for job in self.service.jobs.read(["", *ids]))
 
     def is_up(self, process):
         assert process.poll() is None, f"a worker ended by itself:\n{self.service.log.read_text()[-3000:]}"
