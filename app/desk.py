@@ -54,25 +54,29 @@ class Desk:
 
     def listen(self) -> None:
         """Pass ended jobs to their waiters until the connection fails."""
-        with contextlib.closing(self.jobs.client.pubsub()) as subscription:
-            subscription.subscribe(ENDED_CHANNEL + self.channel, CHANGED_CHANNEL)
+        pool = self.jobs.client.connection_pool
+        connection = pool.get_connection()
+        try:
+            connection.send_command("SUBSCRIBE", ENDED_CHANNEL + self.channel, CHANGED_CHANNEL)
             while True:
-                message = subscription.get_message(timeout=5)
-                if message is None:
+                try:
+                    self._dispatch(*connection.read_response(disconnect_on_error=False))
+                except redis.TimeoutError:
                     # A dead connection is silent too, so make Redis say something.
-                    subscription.ping()
-                    if (message := subscription.get_message(timeout=5)) is None:
-                        raise redis.TimeoutError("The subscription went silent.")
-                self._dispatch(message["type"], message["channel"], message["data"])
+                    connection.send_command("PING")
+                    self._dispatch(*connection.read_response())
+        finally:
+            connection.disconnect()
+            pool.release(connection)
 
-    def _dispatch(self, kind: str, channel: bytes, data: bytes) -> None:
-        if kind == "subscribe":
+    def _dispatch(self, kind: bytes, channel: bytes, data: bytes = b"") -> None:
+        if kind == b"subscribe":
             for waiters in self.waiters.values():
                 for waiter in waiters:
                     waiter.set(None)
-        elif kind == "message" and channel.decode() == CHANGED_CHANNEL:
+        elif kind == b"message" and channel.decode() == CHANGED_CHANNEL:
             self.on_catalog_change()
-        elif kind == "message":
+        elif kind == b"message":
             for job in map(Job.decode, data.split(b"\0")):
                 for waiter in self.waiters.get(job.id, ()):
                     waiter.set(job)

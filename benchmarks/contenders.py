@@ -86,7 +86,6 @@ def peer(name: str, folder: Path, workload: Workload, batch: int, workers: int, 
         if name.startswith("celery"):
             # Without the write to disk that cutlayer makes for every job.
             broker = service.enter_context(OutsideRedis(folder / "redis", "appendfsync everysec"))
-            service.callback(service.stop)
             service.env["BENCH_REDIS"], redis_pid = broker.url, broker.process.pid
             for index in range(workers):
                 quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "-n", f"w{index}"]
@@ -98,6 +97,9 @@ def peer(name: str, folder: Path, workload: Workload, batch: int, workers: int, 
             service.spawn(python, PEERS / "mosec_peer.py", *address)
         else:
             service.spawn(python, PEERS / "litserve_peer.py")
+
+        for process in service.processes:
+            service.callback(service.kill, process)
 
         def encode(job: np.ndarray) -> bytes:
             if name == "litserve":
@@ -111,8 +113,6 @@ def peer(name: str, folder: Path, workload: Workload, batch: int, workers: int, 
         # Every worker must have loaded torch before the clock starts.
         until(lambda: _is_idle(running))
         yield running
-        for process in service.processes:
-            service.kill(process)
 
 
 def _is_idle(running: Running) -> bool:

@@ -1,4 +1,8 @@
-"""Faster heads: linear layers in int8 on a CPU, and 16 bits on a GPU. No device imports this."""
+"""Faster heads. No device imports this.
+
+On a CPU, large linear layers run in ONNX Runtime, which packs their weights once where torch does so on every call.
+A head published as fast runs those layers in int8, or on a GPU runs in 16 bits.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,8 +21,13 @@ from cutlayer.release import HeadSpec, Release
 from cutlayer.wire import Array, FeatureSpec
 
 FEWEST_SAMPLES, LEAST_AGREEMENT, MOST_SCORE_ERROR = 100, 0.99, 0.02
-# Below this many weights, the call costs more than int8 saves.
-FEWEST_WEIGHTS = 1 << 16
+# Below the first, the call costs more than it saves. Above the second, a second copy of the weights costs too much.
+FEWEST_WEIGHTS, MOST_WEIGHTS = 1 << 16, 1 << 25
+
+_FLOAT_LINEAR = """
+<ir_version: 8, opset_import: ["" : 18]>
+linear (float[rows, inputs] x) => (float[rows, outputs] y) { y = MatMul(x, weights) }
+"""
 
 # Each row has its own scale, so no caller's rows can change another's answer. Inputs use 7 bits, because x86
 # processors without VNNI saturate on 8.
@@ -42,52 +51,74 @@ linear (float[rows, inputs] x) => (float[rows, outputs] y)
 """
 
 
-def _int8_graph(weight: Tensor) -> Graph:
+def _graph(weight: Tensor, int8: bool) -> Graph:
     matrix = weight.detach().numpy().T
-    scales = np.maximum(np.abs(matrix).max(0) / 127, 1e-30)
-    model = onnx.parser.parse_model(_INT8_LINEAR)
-    constants = {"weights": (matrix / scales).round().astype("i1"), "scales": scales, "totals": matrix.sum(0)[None]}
+    constants = {"weights": matrix}
+    if int8:
+        # Not torch's own int8 kernels, which are deprecated, or slower than float32 without AVX-512.
+        scales = np.maximum(np.abs(matrix).max(0) / 127, 1e-30)
+        constants = {"weights": (matrix / scales).round().astype("i1"), "scales": scales, "totals": matrix.sum(0)[None]}
+    model = onnx.parser.parse_model(_INT8_LINEAR if int8 else _FLOAT_LINEAR)
     model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in constants.items())
-    # torch's own int8 kernels are deprecated, or slower than float32 without AVX-512.
     return Graph(model.SerializeToString(), torch.get_num_threads())
 
 
-class _Int8Linears(TorchFunctionMode):
+class _Linears(TorchFunctionMode):
     """Catches linear layers as they are called, which works alike for built-in and exported heads."""
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, int8: bool) -> None:
         super().__init__()
-        weights = [weight for weight in module.parameters() if weight.ndim == 2 and weight.dtype == torch.float32]
-        self.graphs = {id(weight): _int8_graph(weight) for weight in weights if weight.numel() >= FEWEST_WEIGHTS}
+        self.int8 = int8
+        # A graph is built at first use, since not every matrix is a linear layer's.
+        self.graphs: dict[int, Graph | None] = {
+            id(weight): None
+            for weight in module.parameters()
+            if weight.ndim == 2 and weight.dtype == torch.float32 and FEWEST_WEIGHTS <= weight.numel() <= MOST_WEIGHTS
+        }
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         is_linear = func is nn.functional.linear or func is torch.ops.aten.linear.default
-        if not is_linear or kwargs or not (graph := self.graphs.get(id(args[1]))):
+        if not is_linear or kwargs or id(args[1]) not in self.graphs or args[0].dtype != torch.float32:
             return func(*args, **(kwargs or {}))
-        x, bias = args[0], args[2] if len(args) > 2 else None
+        x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
+        graph = self.graphs[id(weight)] = self.graphs[id(weight)] or _graph(weight, self.int8)
         y = torch.from_numpy(graph({"x": x.reshape(-1, x.shape[-1]).numpy()})).reshape(*x.shape[:-1], -1)
         return y if bias is None else y.add_(bias)
 
 
-class Lowered(nn.Module):
-    def __init__(self, head: nn.Module, device: str, half: bool) -> None:
+class OnCpu(nn.Module):
+    def __init__(self, head: nn.Module, int8: bool) -> None:
         super().__init__()
         self.head = head
-        self.device_type = torch.device(device).type
-        self.int8 = None if half else _Int8Linears(head)
+        self.linears = _Linears(head, int8)
+
+    def forward(self, features: Tensor, k: int) -> Any:
+        # torch packs nothing for one row, and is then the quicker of the two.
+        if not self.linears.graphs or (len(features) == 1 and not self.linears.int8):
+            return self.head(features, k)
+        with self.linears:
+            return self.head(features, k)
+
+
+class InHalves(nn.Module):
+    def __init__(self, head: nn.Module) -> None:
+        super().__init__()
+        self.head = head
 
     def forward(self, features: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        with self.int8 or torch.autocast(self.device_type, torch.float16):
+        with torch.autocast(features.device.type, torch.float16):
             scores, indices = self.head(features, k)
         return scores.float(), indices
 
 
 def load(spec: HeadSpec, weights: bytes, features: FeatureSpec, device: str) -> nn.Module:
-    """Build a head as `heads.load` does, in the lower precision if it was published with that."""
-    head = heads.load(spec, weights, features, device)
-    return Lowered(head, device, half=device != "cpu") if spec.config.get("fast") else head
+    """Build a head as `heads.load` does, and speed it up for its device."""
+    head, fast = heads.load(spec, weights, features, device), bool(spec.config.get("fast"))
+    if device == "cpu":
+        return OnCpu(head, int8=fast)
+    return InHalves(head) if fast else head
 
 
 def make_fast(release: Release, samples: Array) -> Release:
@@ -101,8 +132,8 @@ def make_fast(release: Release, samples: Array) -> Release:
         # A gallery has no linear layer, and its threshold was calibrated in float32.
         if spec.kind != "gallery":
             head = heads.load(spec, release.weights(spec), features)
-            for name, half in (("int8", False), ("16 bits", True)):
-                _compare(head, Lowered(head, "cpu", half), rows, f'The head "{spec.name}" in {name}')
+            for name, lowered in (("int8", OnCpu(head, int8=True)), ("16 bits", InHalves(head))):
+                _compare(head, lowered, rows, f'The head "{spec.name}" in {name}')
             spec = msgspec.structs.replace(spec, config={**spec.config, "fast": True})
         specs.append(spec)
     return Release(release.folder, msgspec.structs.replace(release.index, heads=specs))

@@ -4,8 +4,8 @@ Larger batches than that gain no throughput, and make every other caller wait lo
 """
 
 FIRST_ROWS, FEWEST_ROWS, MOST_ROWS = 256, 16, 4096
-# Below this, a batch's round trip to Redis outweighs the head, so a larger one always pays.
-QUICK_SECONDS = 0.004
+# What a batch costs besides the head: its round trip to Redis, and a write to disk.
+TRIP_SECONDS = 0.002
 # Above the first, a smaller batch is worth a try. Above the second, a larger one is not.
 SLOW_SECONDS, LONGEST_SECONDS = 0.05, 1.0
 GAIN = 1.1
@@ -29,14 +29,16 @@ class BatchSize:
         size, costs = self.rows, self._row_seconds
         if not size / 2 < rows <= size:
             return
-        here = costs[size] = 0.7 * costs.get(size, seconds / rows) + 0.3 * seconds / rows
+        cost = (seconds + TRIP_SECONDS) / rows
+        here = costs[size] = 0.8 * costs.get(size, cost) + 0.2 * cost
         larger, smaller = costs.get(size * 2), costs.get(size // 2)
         if larger:
             grow = larger * GAIN < here
         else:
             grow = seconds < LONGEST_SECONDS and (here * GAIN < smaller if smaller else seconds < SLOW_SECONDS)
-        shrink = smaller < here * GAIN and seconds > QUICK_SECONDS * 2 if smaller else seconds > SLOW_SECONDS
-        if (grow or seconds < QUICK_SECONDS) and size * 2 <= self.fitting:
+        # A quick batch of the usual size holds nobody up, and must not be shrunk by noise in the timings.
+        shrink = (seconds > SLOW_SECONDS or size > FIRST_ROWS) and (not smaller or smaller < here * GAIN)
+        if (grow or (size < FIRST_ROWS and seconds * 4 < SLOW_SECONDS)) and size * 2 <= self.fitting:
             self.rows = size * 2
         elif shrink and size > FEWEST_ROWS:
             self.rows = size // 2

@@ -6,7 +6,7 @@ from typing import Any
 
 import litserve
 import msgspec
-from fastapi import Response
+from fastapi import Request, Response
 from head import Head
 
 BATCH = int(os.environ["BENCH_BATCH"])
@@ -16,13 +16,13 @@ class Api(litserve.LitAPI):
     def setup(self, device: str) -> None:
         self.head = Head()
 
-    def decode_request(self, request: Any) -> bytes:
+    def decode_request(self, request: Request) -> bytes:
         return base64.b64decode(request["rows"])
 
     def predict(self, bodies: Any) -> Any:
         return self.head(bodies) if BATCH > 1 else self.head([bodies])[0]
 
-    def encode_response(self, results: Any) -> Any:
+    def encode_response(self, results: Any) -> Response:
         return Response(msgspec.json.encode({"results": results}), media_type="application/json")
 
 

@@ -1,8 +1,10 @@
 """How to reach Redis. Our client and Celery's are both derived from one URL, so they cannot disagree."""
 
+import contextlib
 import functools
 import hashlib
 import ssl
+import weakref
 from collections.abc import Sequence
 from importlib import resources
 from typing import Any
@@ -20,6 +22,8 @@ from cutlayer.service.settings import Settings
 Client = Any
 TIMEOUT = 5
 SCHEMES = {"redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel"}
+
+_idle: weakref.WeakKeyDictionary[Client, list[Any]] = weakref.WeakKeyDictionary()
 
 
 class Address:
@@ -130,14 +134,23 @@ def call(client: Client, *commands: tuple[Any, ...]) -> list[Any]:
 
 
 def _exchange(client: Client, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
-    # Below redis-py's pipeline, which costs as much as a small head does, and quotes features in its errors.
-    connection = client.connection_pool.get_connection()
+    # Below redis-py's pipeline and pool, which cost as much as a small head does. The pipeline also quotes features
+    # in its errors.
+    idle = _idle.setdefault(client, [])
+    try:
+        connection = idle.pop()
+    except IndexError:
+        connection = client.connection_pool.get_connection()
     try:
         connection.send_packed_command(connection.pack_commands(commands), check_health=False)
-        return [connection.read_response() for _ in commands]
+        replies = [connection.read_response() for _ in commands]
     except BaseException:
-        # Replies may be left unread.
-        connection.disconnect()
+        # Replies may be left unread, and what broke this connection has probably broken the others.
+        with contextlib.suppress(IndexError):
+            while True:
+                connection.disconnect()
+                client.connection_pool.release(connection)
+                connection = idle.pop()
         raise
-    finally:
-        client.connection_pool.release(connection)
+    idle.append(connection)
+    return replies

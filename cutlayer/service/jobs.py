@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Mapping, Sequence
+from secrets import token_hex
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,6 +14,8 @@ from cutlayer.service.records import Job
 from cutlayer.service.settings import Settings
 
 ENDED_CHANNEL = "cl:ended:"
+# Lua copies and hashes every byte that passes through it, so larger features go round the scripts.
+LARGE_BYTES = 16 << 10
 _batch_decoder = msgspec.json.Decoder(list[Job])
 
 
@@ -60,11 +63,21 @@ class Jobs:
 
     def submit(self, submissions: Sequence[tuple[Job, bytes]]) -> list[Job | Refusal]:
         """Store jobs with their features. Where an id is taken, the answer is the job that has it."""
-        arguments = [part for job, features in submissions for part in (msgspec.json.encode(job), features)]
-        commands = [script("job_submit", self.settings.key_jobs, self.settings.subject_jobs, *arguments)]
+        commands: list[tuple[Any, ...]] = []
+        arguments: list[Any] = [
+            self.settings.key_jobs,
+            self.settings.subject_jobs,
+            prefix := f"cl:incoming:{token_hex(8)}:",
+        ]
+        for number, (job, features) in enumerate(submissions, 1):
+            if large := len(features) > LARGE_BYTES:
+                commands.append(("SET", f"{prefix}{number}", features, "EX", 60))
+            arguments += [msgspec.json.encode(job), b"" if large else features]
+        at = len(commands)
+        commands.append(script("job_submit", *arguments))
         if self.settings.replicas:
             commands.append(("WAIT", self.settings.replicas, 2000))
-        (now, ring, answers), *replicated = call(self.client, *commands)
+        (now, ring, answers), *replicated = call(self.client, *commands)[at:]
         self.doorbell.ring(ring)
         if replicated and replicated[0] < self.settings.replicas:
             raise redis.TimeoutError(f"Only {replicated[0]} of {self.settings.replicas} replicas have the jobs.")
@@ -116,7 +129,17 @@ class Jobs:
         now, pool, more, ring, jobs, features = reply
         if ring:
             self.doorbell.ring([pool])
-        return Batch(token, now, pool.decode(), bool(more), _batch_decoder.decode(jobs), features)
+        batch = Batch(token, now, pool.decode(), bool(more), _batch_decoder.decode(jobs), features)
+        return self._with_features(batch) if features is None else batch
+
+    def _with_features(self, batch: Batch) -> Batch:
+        names = (f"cl:{kind}:{job.id}" for job in batch.jobs for kind in ("job", "features"))
+        values = call(self.client, ("MGET", *names))[0]
+        # Since the claim, a job may have been canceled, and its id even used again.
+        held = [index for index, value in enumerate(values[::2]) if value and Job.decode(value).lease == batch.token]
+        return batch._replace(
+            jobs=[batch.jobs[index] for index in held], features=[values[2 * index + 1] for index in held]
+        )
 
     def complete(self, done: Done) -> int:
         """Record a batch's outcomes, and return how many jobs were still its holder's to end."""

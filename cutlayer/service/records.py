@@ -39,6 +39,7 @@ class Job(msgspec.Struct, omit_defaults=True, gc=False):
     # The bytes set aside for its features and results.
     cost: int = 0
     watchers: tuple[str, ...] = ()
+    lease: str | None = None
     deaths: int | None = None
 
     # Only once ended.

@@ -38,6 +38,15 @@ def test_a_faster_head_agrees_and_no_row_depends_on_another(tmp_path, live):
     assert served == pytest.approx(alone[:, 0].tolist(), abs=1e-5)
 
 
+def test_packed_float32_layers_give_torchs_answers(tmp_path):
+    release, features = wide_release(tmp_path, gain=0.1)
+    spec, rows = release.index.heads[0], torch.from_numpy(features)
+    packed = precision.load(spec, release.weights(spec), release.index.features, "cpu")
+    with torch.inference_mode():
+        assert (packed(rows, 3)[0] - Direct(tmp_path).module(rows, 3)[0]).abs().max() < 1e-5
+    assert [bool(graph) for graph in packed.linears.graphs.values()] == [True]
+
+
 def test_a_faster_head_that_disagrees_is_refused(tmp_path):
     release, features = wide_release(tmp_path, gain=0)
     with pytest.raises(InputError, match="Publish without --fast"):

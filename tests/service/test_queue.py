@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from cutlayer.service.deliveries import Deliveries, receiver_of
-from cutlayer.service.jobs import Done, Refusal
+from cutlayer.service.jobs import LARGE_BYTES, Done, Refusal
 from cutlayer.service.records import Job
 from tests.support.service import Service
 
@@ -72,11 +72,13 @@ class Queue(RuleBasedStateMachine):
         rows=st.integers(1, 4),
         overdue=st.sampled_from([False] * 5 + [True]),
         hook=st.booleans(),
+        large=st.booleans(),
     )
-    def submit(self, name, key, subject, head, rows, overdue, hook):
+    def submit(self, name, key, subject, head, rows, overdue, hook, large):
         more = {"webhook": "u", "receiver": "r"} if hook else {}
         new = job(name, key, head, rows, subject=subject, deadline=1 if overdue else None, **more)
-        features = b"features %d" % next(self.numbers)
+        features = b"features %d" % next(self.numbers) + bytes(LARGE_BYTES * large)
+        new.cost += 200_000 * large
         answers = self.jobs.submit([(new, features)] * 2) + self.jobs.submit([(new, features)])
         own = [each.job for each in self.unfinished() if each.job.key == key]
         if name in self.model:
@@ -166,6 +168,7 @@ class Queue(RuleBasedStateMachine):
         assert stored == {name: (each.status, each.results) for name, each in self.model.items()}
         unfinished = self.unfinished()
         assert set(self.redis.keys("cl:features:*")) == {b"cl:features:" + each.job.id.encode() for each in unfinished}
+        assert self.redis.keys("cl:incoming:*") == []
         assert self.jobs.depths()["default"].unfinished == len(unfinished)
         assert int(self.redis.hget("cl:load", "bytes") or 0) == sum(each.job.cost for each in unfinished)
         kept = sum(int(self.redis.hget(name, "bytes:k") or 0) for name in self.redis.keys("cl:kept:*"))

@@ -2,6 +2,7 @@
 --
 -- cl:job:ID            the job as JSON; once it has succeeded, a newline and its results follow
 -- cl:features:ID       its features, until it ends
+-- cl:incoming:*        large features, for the moment before their job is submitted
 -- cl:lane:POOL:LANE    ids waiting for one head, from one server key. Canceled ids are dropped at the front
 -- cl:lanes:POOL        the pool's lanes, by when each last had a turn
 -- cl:suspects:POOL     ids whose worker died, each to be run alone

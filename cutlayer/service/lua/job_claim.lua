@@ -1,11 +1,12 @@
 -- Leases a batch of jobs that share one head. Heads take turns, and so do the keys that share a head.
 -- ARGV: token, lease time, results' time to live, 1 to take suspects, the rows to take for each head as JSON
 --       ("" names the default, and 0 skips a head), then the pools in order of preference.
--- Returns: nil, or now, the pool, 1 if more waits there, 1 to ring for it, the jobs as JSON, and their features.
+-- Returns: nil, or now, the pool, 1 if more waits there, 1 to ring for it, the jobs as JSON, and their features,
+--          or nil if those are large.
 
 local token, lease_time, ttl = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local limits = cjson.decode(ARGV[5])
-local MOST_BYTES, MOST_LOOKS = 64 * 1024 * 1024, 4096
+local LARGE_BYTES, MOST_BYTES, MOST_LOOKS = 128 * 1024, 64 * 1024 * 1024, 4096
 local ids, values, taken, rows, bytes, looks = {}, {}, {}, 0, 0, 0
 
 local function head_of(lane) return string.match(lane, '^(.*):') end
@@ -76,7 +77,7 @@ local function take_batch(pool)
 end
 
 local function reply(pool, more, ring)
-  local features = spread('MGET', prefixed('cl:features:', ids))
+  local features = bytes < LARGE_BYTES and spread('MGET', prefixed('cl:features:', ids))
   return { now, pool, more and 1 or 0, ring and 1 or 0, '[' .. table.concat(values, ',') .. ']', features }
 end
 
