@@ -51,9 +51,7 @@ def people(data: Path, out: Path) -> None:
     for mode in ([], ["--gallery"]):
         report = cutlayer("train", faces, "--label", "person", "--private", "pose", *mode, "--out", out / "people")
         pose = report["private"]["pose"]
-        print(
-            f"{mode}: {report['accuracy']:.1%}, {report['bits']:g} bits, pose {pose['excess']:+.3f}, {pose['verdict']}"
-        )
+        print(f"{mode}: {report['accuracy']:.1%}, {report['bits']:g} bits, pose {pose}")
 
 
 def million(data: Path, out: Path) -> None:

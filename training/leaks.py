@@ -72,8 +72,9 @@ def plan(data: Dataset, column: str, index: Array, task: Array, seed: int, twins
     rows = np.flatnonzero(y >= 0)
     if not len(rows):
         return None
-    # Holding out whole people would hide who is who from the attacker, so units must recur within a private value.
-    units, name = splits.units(data, index[rows], joint([y[rows], task[rows]]), least=3, twins=twins)
+    # Holding out whole people would hide who is who from the attacker, so each private value and task needs
+    # a unit in every fold. With fewer, attackers would learn to guess whichever value a fold does not have.
+    units, name = splits.units(data, index[rows], joint([y[rows], task[rows]]), least=FOLDS, twins=twins)
     rows, units = rows[units >= 0], units[units >= 0]
     common = np.bincount(y[rows])[y[rows]] >= _FEWEST
     rows, units = rows[common], units[common]
@@ -157,7 +158,10 @@ def _score(guesses: list[Array], y: Array, units: Array, folds: Array, limit: fl
     hit, floor, raw = ((guess.argmax(1) == y).astype(float) for guess in guesses)
     low, high = interval(hit - floor, y, units, folds)
     verdict: Verdict
-    if low > limit:
+    # In a small balanced sample, each fold lacks what the others have in excess, and the floor falls below chance.
+    if low > limit and interval(hit - 1 / len(np.unique(y)), y, units, folds)[0] <= limit:
+        verdict, reason = "inconclusive", "The floor is below chance, which inflates the excess. Add samples."
+    elif low > limit:
         verdict, reason = "fail", "The whole interval is above the limit."
     elif interval(raw - floor, y, units, folds)[0] <= 0:
         verdict, reason = "inconclusive", "Even raw inputs do not beat the floor, so this audit could not see a leak."

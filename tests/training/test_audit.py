@@ -101,6 +101,14 @@ def test_a_control_with_no_leak_seldom_fails(quick):
     assert covered >= 34
 
 
+def test_a_floor_below_chance_does_not_fail_features_that_are_noise(quick):
+    # Each person appears once in each pose, so the pose that other folds lack is always the one to guess.
+    person, pose = np.divmod(np.arange(400), 4)
+    leak = measure(np.random.default_rng(0).integers(2, size=(400, 8)), pose, person)
+    assert leak.floor < 0.1 < leak.interval[0]
+    assert leak.verdict == "inconclusive"
+
+
 def test_a_leak_too_small_for_one_sample_shows_in_a_hundred(quick):
     rng = np.random.default_rng(0)
     task, secret = rng.integers(2, size=8000), np.arange(8000) % 8
@@ -133,6 +141,14 @@ def test_the_floor_of_recordings_does_not_fall_far_below_chance(quick):
         plan = leaks.plan(data, "sex", np.arange(len(task)), task, seed)
         assert plan.unit_name == "recording"
         assert leaks.quick(leaks.one_hot(task), plan) > 0.43
+
+
+def test_a_few_recordings_of_each_person_are_shared_among_the_folds(quick):
+    recording = np.arange(4 * 4 * 3).repeat(40)
+    person, task = recording // 12, recording % 4
+    data = Dataset(ArrayInput([1]), task, Table("data", {"person": person}), Columns(), recording, overlap=1)
+    plan = leaks.plan(data, "person", np.arange(len(task)), task, 0)
+    assert leaks.quick(leaks.one_hot(task), plan) == pytest.approx(0.25, abs=0.04)
 
 
 def test_samples_that_trained_the_extractor_never_audit_it(trained, digit_file, tmp_path, quick):

@@ -112,7 +112,10 @@ def test_a_rare_class_is_learned(tmp_path):
     rng = np.random.default_rng(0)
     y = rng.random(4000) < 0.03
     np.savez(tmp_path / "data.npz", x=rng.normal(size=(4000, 4)) + 1.5 * y[:, None], y=y)
-    assert train(tmp_path / "data.npz", label="y", out=tmp_path, epochs=5, bits=1)["tasks"]["y"]["balanced_accuracy"] > 0.82
+    assert (
+        train(tmp_path / "data.npz", label="y", out=tmp_path, epochs=5, bits=1)["tasks"]["y"]["balanced_accuracy"]
+        > 0.82
+    )
 
 
 def test_a_label_that_augmentation_blurs_is_still_learned(tmp_path):
