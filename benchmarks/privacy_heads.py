@@ -61,7 +61,7 @@ def million(data: Path, out: Path) -> None:
     for each in (1, 10):
         labels = (np.arange(len(entries)) // each).astype(str)
         start = time.perf_counter()
-        head, weights = galleries.Entries(entries, labels).head("gallery", spec)
+        head, weights = galleries.Entries(entries, labels, np.ones(len(labels), bool)).head("gallery", spec)
         built = time.perf_counter() - start
         gallery, times = heads.load(head, weights, spec), []
         for _ in range(5):

@@ -27,16 +27,16 @@ RATES = (100, 250, 500, 1000, 2000, 3000, 4000, 6000, 8000)
 # Each peer's settings to try for a load. The best of them is the one that is reported.
 PEERS: dict[str, dict[tuple[int, int], list[dict[str, object]]]] = {
     "celery": {BUSY: [{"batch": 0, "workers": 1}], WIDE: [{"batch": 0, "workers": 2}]},
-    "celery-batches": {BUSY: [{"batch": 32, "workers": 1}], WIDE: [{"batch": 4, "workers": 2}]},
+    "celery-batches": {BUSY: [{"batch": 64, "workers": 1}], WIDE: [{"batch": 4, "workers": 2}]},
     "litserve": {
-        BUSY: [{"batch": 64, "workers": 1, "zmq": "0"}],
-        ALONE: [{"batch": 1, "workers": 1, "zmq": "0"}],
-        WIDE: [{"batch": 4, "workers": 2, "zmq": "0"}],
+        BUSY: [{"batch": 32, "workers": 1, "zmq": "1"}],
+        ALONE: [{"batch": 1, "workers": 1, "zmq": "1"}],
+        WIDE: [{"batch": 4, "workers": 2, "zmq": "1"}],
     },
     "mosec": {
         BUSY: [{"batch": 32, "workers": 2}],
         ALONE: [{"batch": 1, "workers": 1}],
-        WIDE: [{"batch": 4, "workers": 2}],
+        WIDE: [{"batch": 8, "workers": 2}],
     },
 }
 # The settings that `--tune` goes through, to find those above for another machine.
@@ -194,7 +194,7 @@ class Bench:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--only", nargs="+", default=["cutlayer", *PEERS], choices=["cutlayer", *PEERS])
     parser.add_argument("--tune", action="store_true", help="try a grid of settings for each peer")
     parser.add_argument("--chart", type=Path, default=Path("docs/images/latency.svg"))

@@ -96,7 +96,8 @@ def load(spec: HeadSpec, weights: bytes, features: FeatureSpec, device: str = "c
         mlp.load_state_dict(safetensors.torch.load(weights))
         return Classifier(mlp.eval().to(device))
     if spec.kind == "gallery":
-        return Gallery(features, **safetensors.torch.load(weights)).to(device)
+        stored = safetensors.torch.load(weights)
+        return Gallery(features, stored["entries"], stored["counts"]).to(device)
     if spec.kind == "exported":
         from torch.export.passes import move_to_device_pass
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from cutlayer.errors import FormatError
+from cutlayer.files import write_atomically
 from cutlayer.wire import FeatureSpec
 
 INDEX = "release.json"
@@ -21,6 +22,11 @@ Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
 
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def _replace(path: Path, data: bytes) -> None:
+    # Readable by others, since a release is often published from another account or a container.
+    write_atomically(path, data, mode=0o644)
 
 
 class HeadSpec(msgspec.Struct, frozen=True):
@@ -79,11 +85,11 @@ class Release:
         """Write a release. The index goes last, so an interrupted write never passes for a whole one."""
         folder = Path(folder)
         (folder / "heads").mkdir(parents=True, exist_ok=True)
-        (folder / BUNDLE).write_bytes(bundle)
+        _replace(folder / BUNDLE, bundle)
         for spec, weights in heads:
-            (folder / spec.file).write_bytes(weights)
+            _replace(folder / spec.file, weights)
         index = Index(1, digest(bundle), features, [spec for spec, _ in heads])
-        (folder / INDEX).write_bytes(msgspec.json.format(msgspec.json.encode(index)))
+        _replace(folder / INDEX, msgspec.json.format(msgspec.json.encode(index)))
         for stale in {*(folder / "heads").glob("?" * 64)} - {folder / spec.file for spec in index.heads}:
             stale.unlink()
         return Release(folder, index)

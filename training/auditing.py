@@ -15,6 +15,7 @@ from cutlayer import heads
 from cutlayer.bundle import Bundle
 from cutlayer.errors import InputError
 from cutlayer.extractor import Extractor
+from cutlayer.inputs import ArrayInput
 from cutlayer.inputs.rows import fold
 from cutlayer.release import REPORT, HeadSpec, Release
 from cutlayer.training import attackers, leaks, page, progress, raw, readers, rebuild, record, splits
@@ -47,15 +48,21 @@ def audit(
     check_limit(limit)
     opened = Release.open(release)
     known = record.read(opened)
-    before = known.columns if known else Columns()
+    before, spec = known.columns if known else Columns(), Bundle.read(opened.bundle()).manifest.input
+    tasks = [head.name for head in opened.index.heads] + before.labels
+    for name in names(label) if known else ():
+        if fold(name) not in map(fold, tasks):
+            raise InputError(f'"{name}" is not a task of this release, so it cannot set the floor. Leave out --label.')
     columns = msgspec.structs.replace(
         before,
         labels=names(label) or before.labels,
         private=names(private) or before.private,
         split=split,
+        # The extractor's inputs are settled, and this file need not have the columns that training left out.
+        ignore=before.ignore if isinstance(spec, ArrayInput) else [],
         group=group or before.group,
     )
-    dataset = readers.read(data, columns, Bundle.read(opened.bundle()).manifest.input)
+    dataset = readers.read(data, columns, spec)
     columns = dataset.columns
     # A label that was private before stays so, or auditing a harmless one would turn a fail into a pass.
     earlier = [dataset.table.find(name) for name in (*before.private, *_audited(opened)) if name in dataset.table]
@@ -104,6 +111,12 @@ def run(
     if not clean.all():
         notes = [*notes, f"{np.sum(~clean):,} test samples repeat or overlap training samples, and are not attacked."]
     private, rebuilt = _attack(release, data, test[clean], features[clean], fingerprints, limit, seed)
+    for column, earlier in _audited(release).items():
+        # A smaller file, or one without the column, must not clear a release. Only a pass does.
+        settled = private.get(column, {}).get("verdict") in ("pass", "fail")
+        if not settled and earlier["verdict"] == "fail" and earlier["interval"][0] > limit / 100:
+            private[column] = earlier
+            notes = [*notes, f'This data did not settle "{column}", so its figures are those of the audit before.']
     first = next(iter(tasks.values()))
     report: Report = msgspec.to_builtins(
         {
@@ -148,6 +161,13 @@ def _attack(
         progress.say(f"Attacking {column}...")
         if plan := leaks.plan(data, column, index, task, seed, fingerprints):
             private[column] = msgspec.to_builtins(leaks.measure(*views, reference, plan, limit / 100))
+        # Telling young from old is a leak, even where it barely helps to guess the exact age.
+        coarse = leaks.quartiles(data, column, index) if private[column]["verdict"] != "fail" else None
+        plan = None if coarse is None else leaks.plan(data, column, index, task, seed, fingerprints, coarse)
+        if plan and leaks.quick(views[0], plan) - leaks.quick(views[1], plan) > limit / 100:
+            leak = leaks.measure(*views, reference, plan, limit / 100)
+            if leak.verdict == "fail":
+                private[column] = msgspec.to_builtins(leak) | {"reason": f"By quartile. {leak.reason}"}
     if inputs.ndim == 2:
         return private, None
     return private, rebuild.attempt(*views, inputs, splits.units(data, index, 0 * task, 5, fingerprints)[0])
@@ -197,11 +217,13 @@ def _label_column(data: Dataset, columns: Columns, head: HeadSpec) -> str:
     return found[0]
 
 
-def _audited(release: Release) -> list[str]:
+def _audited(release: Release) -> dict[str, Any]:
+    """What the last audit of this extractor found for each private label."""
     try:
-        return list(msgspec.json.decode((release.folder / REPORT).read_bytes())["private"])
+        report = msgspec.json.decode((release.folder / REPORT).read_bytes())
+        return dict(report["private"]) if report["extractor"] == release.index.extractor else {}
     except (OSError, msgspec.DecodeError, KeyError, TypeError):
-        return []
+        return {}
 
 
 def _milliseconds(bundle: Bundle, data: Dataset, index: Array) -> float:

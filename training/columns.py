@@ -17,6 +17,8 @@ MIN_CATEGORY_ROWS = 5
 MAX_CATEGORIES = 256
 # A number that is dressed up: 1,200 or $5 or 12% or (3.5), but not a date such as 04.03.2021.
 _AMOUNT = re.compile(r"(?!\d+\.\d\d?\.\d+$)[-+−(]?[$€£¥]?\s?[-+−]?\d[\d.,'\s]*[%$€£¥]?\)?-?")
+_ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$")
+_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{2,4}")
 _TIME = re.compile(r"t|time|timestamp|seconds?|ms|millis|step|index|(time|timestamp|seconds)[ _(].*")
 
 
@@ -66,13 +68,13 @@ def table_spec(table: Table, names: list[str]) -> tuple[TableInput, list[str]]:
                 raise InputError(f'{table.place(row)}: column "{name}" holds an infinity.')
             # In a file sorted by label, the row's number would predict it perfectly.
             counter = len(values) > 20 and (np.diff(values) == 1).all()
-            useful = len(np.unique(values)) > 1 and not counter and fold(name) != "id"
+            useful = len(np.unique(values)) > 1 and not counter and not _ID.search(name)
             column = Column(name)
         else:
             counts = Counter(map(fold, table[name]))
             common = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MAX_CATEGORIES]
             categories = sorted(value for value, count in common if count >= MIN_CATEGORY_ROWS and value)
-            useful = len(counts) > 1 and bool(categories)
+            useful = len(counts) > 1 and bool(categories) and not all(map(_DATE.match, categories))
             column = Column(name, categories)
         if useful:
             used.append(column)
@@ -81,7 +83,9 @@ def table_spec(table: Table, names: list[str]) -> tuple[TableInput, list[str]]:
     if not used:
         raise InputError(f"No column of {table.name} can be an input: each is an id, a constant or free text.")
     notes = [f"The inputs are: {', '.join(column.name for column in used)}."]
-    return TableInput(used), notes + [f"Left out as ids, constants or free text: {', '.join(unused)}."] * bool(unused)
+    return TableInput(used), notes + [f"Left out as ids, dates, constants or free text: {', '.join(unused)}."] * bool(
+        unused
+    )
 
 
 def _is_numeric(table: Table, name: str) -> bool:

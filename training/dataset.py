@@ -136,7 +136,8 @@ def _numbered(contents: Iterator[bytes]) -> Iterator[bytes]:
     seen: Counter[bytes] = Counter()
     for content in contents:
         seen[digest := hashlib.sha256(content).digest()] += 1
-        yield digest + b"%d" % seen[digest]
+        # The first copy hashes as it does unnumbered, so that a part of a file is known whichever way it is hashed.
+        yield content if seen[digest] == 1 else digest + b"%d" % seen[digest]
 
 
 def _hashes(contents: Iterator[bytes]) -> Array:

@@ -101,7 +101,7 @@ class Run:
         summary = self._summary(body, chosen, tried, targets, Split(known[is_train], val, parts.test))
         entries = loops.send(chosen.neck, trunk.embed(body.module, inputs, device())).cpu()
         bundle, summary["weights"] = self._bundle(body, chosen, val)
-        gallery = galleries.Entries(entries.numpy(), np.array(labels.names)[labels.ids[known]])
+        gallery = galleries.Entries(entries.numpy(), np.array(labels.names)[labels.ids[known]], ~is_train)
         head = gallery.head(self.data.columns.labels[0], chosen.neck.features)
         return Fitted(bundle, [head], msgspec.to_builtins(summary))
 

@@ -25,13 +25,15 @@ _PROBES = 1000
 class Entries:
     features: Array
     labels: Array
+    # Which entries did not train the extractor. Those that did lie closer together than new samples will.
+    fresh: Array
 
     @staticmethod
     def of(release: Release, head: HeadSpec) -> "Entries":
         if head.kind != "gallery":
             raise InputError(f'Head "{head.name}" is not a gallery. Give the gallery another name with --head.')
         stored = safetensors.numpy.load(release.weights(head))
-        return Entries(stored["entries"], np.array(head.labels).repeat(stored["counts"]))
+        return Entries(stored["entries"], np.array(head.labels).repeat(stored["counts"]), stored["fresh"])
 
     def head(
         self, name: str, spec: FeatureSpec, recall: float = RECALL, threshold: float | None = None
@@ -40,10 +42,11 @@ class Entries:
         if not 0 < recall <= 1:
             raise InputError(f"--recall is the share of right matches to keep: above 0 and at most 1, not {recall}.")
         labels, owners, counts = np.unique(self.labels, return_inverse=True, return_counts=True)
-        entries = self.features[np.argsort(owners, kind="stable")].astype(spec.dtype)
-        weights = safetensors.numpy.save({"entries": entries, "counts": counts.astype(np.int64)})
+        order = np.argsort(owners, kind="stable")
+        entries, fresh = self.features[order].astype(spec.dtype), self.fresh[order]
+        weights = safetensors.numpy.save({"entries": entries, "counts": counts.astype(np.int64), "fresh": fresh})
         config: dict[str, Any] = {"entries": len(entries), "recall": recall}
-        own, other = _left_out(Gallery(spec, torch.tensor(entries), torch.tensor(counts)))
+        own, other = _left_out(Gallery(spec, torch.tensor(entries), torch.tensor(counts)), torch.tensor(fresh))
         if (own > other).any():
             # Rounded down, because the worker's arithmetic may differ in the last digit.
             threshold = float(np.floor(1e4 * np.quantile(own[own > other], 1 - recall, method="lower") - 0.1) / 1e4)
@@ -51,14 +54,14 @@ class Entries:
         return HeadSpec(name, "gallery", labels.tolist(), digest(weights), config, threshold), weights
 
 
-def _left_out(gallery: Gallery) -> tuple[Array, Array]:
-    """For some entries, the best score among the other entries of their label, and among those of other labels.
+def _left_out(gallery: Gallery, fresh: torch.Tensor) -> tuple[Array, Array]:
+    """For some fresh entries, the best score among the other entries of their label, and among those of other labels.
 
     The second is what a stranger would get: someone whose label is not enrolled.
     """
     entries, owners = gallery.entries, gallery.owners
     counts = owners.bincount()
-    shared = torch.nonzero(counts[owners] > 1)[:, 0]
+    shared = torch.nonzero((counts[owners] > 1) & fresh)[:, 0]
     # Fewer probes of a huge gallery, so that a change still takes seconds.
     most = max(200, min(_PROBES, 2**28 // len(entries)))
     # Every label gets about as many probes, or the threshold would suit only the labels with many entries.
@@ -89,8 +92,10 @@ def add_entries(
     labels = dataset.labels(label)
     parts = [Entries.of(opened, before)] if before else []
     features = dataset.extract(Extractor(bundle), np.arange(len(dataset)))
-    parts.append(Entries(features, np.array(labels.names)[labels.ids]))
-    entries = Entries(np.concatenate([p.features for p in parts]), np.concatenate([p.labels for p in parts]))
+    parts.append(Entries(features, np.array(labels.names)[labels.ids], np.ones(len(dataset), bool)))
+    entries = Entries(
+        *(np.concatenate([getattr(p, field) for p in parts]) for field in ("features", "labels", "fresh"))
+    )
     return _write(opened, name, entries, before, recall)
 
 
@@ -104,7 +109,9 @@ def remove_entries(release: str | Path, labels: Sequence[str], *, head: str | No
     keep = ~np.isin(entries.labels, list(labels))
     if not keep.any():
         raise InputError(f'That would leave "{before.name}" empty. Add its new entries first.')
-    return _write(opened, before.name, Entries(entries.features[keep], entries.labels[keep]), before, None)
+    return _write(
+        opened, before.name, Entries(entries.features[keep], entries.labels[keep], entries.fresh[keep]), before, None
+    )
 
 
 def describe(head: HeadSpec) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from scipy import stats
 
+from cutlayer.inputs.rows import MISSING, fold
 from cutlayer.release import Verdict
 from cutlayer.training import attackers, splits
 from cutlayer.training.dataset import Dataset, joint
@@ -52,23 +53,33 @@ class Plan:
     rare: float = 0.0
 
 
+def quartiles(data: Dataset, column: str, index: Array) -> Array | None:
+    """Each sample's quartile or -1, if the label is a measurement: a number with over ten values."""
+    labels = data.labels(column, required=False)
+    try:
+        numbers = [np.nan if fold(name) in MISSING else float(name) for name in labels.names]
+    except ValueError:
+        return None
+    values = np.array([*numbers, np.nan])[labels.ids[index]]
+    known = np.isfinite(values)
+    if len(numbers) <= 10 or not known.any():
+        return None
+    return np.where(known, np.searchsorted(np.quantile(values[known], [0.25, 0.5, 0.75]), values), -1)
+
+
 def private_ids(data: Dataset, column: str, index: Array) -> Array:
     """A private label's classes. A measurement with many rare values, such as an income, counts by its quartile."""
-    labels = data.labels(column, required=False)
-    ids = labels.ids[index]
-    try:
-        values = np.array([*map(float, labels.names)])
-    except ValueError:
+    ids, coarse = data.labels(column, required=False).ids[index], quartiles(data, column, index)
+    if coarse is None or np.median(np.bincount(ids[ids >= 0])[ids[coarse >= 0]]) >= _FEWEST:
         return ids
-    known = ids[ids >= 0]
-    if len(values) <= 10 or not len(known) or np.median(np.bincount(known)[known]) >= _FEWEST:
-        return ids
-    return np.where(ids < 0, -1, np.searchsorted(np.quantile(values[known], [0.25, 0.5, 0.75]), values[ids]))
+    return coarse
 
 
-def plan(data: Dataset, column: str, index: Array, task: Array, seed: int, twins: Array | None = None) -> Plan | None:
-    """None when fewer than two of the label's values have enough samples."""
-    y = private_ids(data, column, index)
+def plan(
+    data: Dataset, column: str, index: Array, task: Array, seed: int, twins: Array | None = None, y: Array | None = None
+) -> Plan | None:
+    """None when fewer than two of the label's values have enough samples. `y` stands in for the label's classes."""
+    y = private_ids(data, column, index) if y is None else y
     rows = np.flatnonzero(y >= 0)
     if not len(rows):
         return None

@@ -12,7 +12,7 @@ from cutlayer.bundle import Bundle
 from cutlayer.errors import InputError
 from cutlayer.extractor import Extractor
 from cutlayer.release import Release
-from cutlayer.training import attackers, fitting, leaks, loops, raw, readers, record, splits
+from cutlayer.training import attackers, auditing, fitting, leaks, loops, raw, readers, record, splits
 from cutlayer.training.dataset import Dataset
 from cutlayer.training.options import Rule
 from cutlayer.wire import Array
@@ -42,9 +42,12 @@ def train_head(
     dataset = readers.read(data, columns, bundle.manifest.input)
     (label,) = dataset.columns.labels
     labels = dataset.task(label)
-    parts = splits.split(dataset, [labels.ids], dataset.fingerprints(), seed)
+    fingerprints = dataset.fingerprints()
+    parts = splits.split(dataset, [labels.ids], fingerprints, seed)
     # A head has no settings to choose, so the validation samples train it too.
     parts = replace(parts, train=np.sort(np.r_[parts.train, parts.val]))
+    if (opened.folder / record.RECORD).is_file() and (known := record.read(opened)):
+        parts = _scored_on_unseen(dataset, parts, known.has_seen(fingerprints), fingerprints)
     extractor, spec = Extractor(bundle), opened.index.features
     train, test = (torch.tensor(dataset.extract(extractor, index)).float() for index in (parts.train, parts.test))
     with fitting.seeded(seed):
@@ -67,6 +70,18 @@ def train_head(
     figures = {"accuracy": right.mean(), "balanced_accuracy": score, "chance": chance, "raw": reference}
     rounded = {key: round(float(value), 4) for key, value in figures.items()}
     return {"head": name or label, **rounded, "carried": carried, **msgspec.to_builtins(outcome)}
+
+
+def _scored_on_unseen(data: Dataset, parts: splits.Split, seen: Array, fingerprints: Array) -> splits.Split:
+    """An extractor can memorise its own samples, so a score on those would flatter the head."""
+    unseen = auditing.untouched(data, seen, fingerprints)
+    if not data.columns.split and 0 < len(unseen) <= len(data) / 2:
+        return replace(parts, train=np.flatnonzero(seen), test=unseen)
+    if not len(test := np.intersect1d(parts.test, unseen)):
+        raise InputError(
+            "The extractor trained on every sample that could score this head. Add some that it never saw."
+        )
+    return replace(parts, test=test)
 
 
 def _from_raw(data: Dataset, ids: Array, parts: splits.Split) -> float:

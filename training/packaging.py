@@ -72,6 +72,7 @@ def package(
         raise InputError("The exported extractor disagrees with yours on `example`. Is it random, or stateful?")
     weights = _archive(_Reshaped(head, features.shape[1:]).eval(), wire)
     head_spec = HeadSpec(name, "exported", names, digest(weights), {"torch": str(torch.__version__)})
+    record.check_out(Path(out))
     record.forget(Path(out))
     return Release.write(out, bundle.write(), wire, [(head_spec, weights)])
 

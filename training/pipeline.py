@@ -64,6 +64,7 @@ def train(
     fingerprints = dataset.fingerprints()
     parts = splits.split(dataset, [task.ids for task in labels], fingerprints, seed)
     out = Path(out)
+    record.check_out(out)
     out.mkdir(parents=True, exist_ok=True)
     for note in dataset.notes:
         progress.say(note)

@@ -1,6 +1,7 @@
 """Reads data as people keep it: an .npz, a table, or a folder of images."""
 
 import os
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -140,6 +141,8 @@ def _table(table: Table, folder: Path, columns: Columns, spec: Input | None) -> 
     if wanted in (None, "text") and (text := infer.text_column(table, free, certain=wanted == "text")):
         for row in np.flatnonzero(table[text] == "")[:1]:
             raise InputError(f'{table.place(row)}: "{text}" is empty. Fill it or drop the row.')
+        if len(columns.inputs) > 1:
+            raise InputError(f'A text model takes one column, such as "{text}". Join the inputs, or use --kind table.')
         samples = [str(cell) for cell in table[text]]
         notes = [f'The input is the text in "{text}". For another, pass --input or --kind table.']
         columns = msgspec.structs.replace(columns, inputs=[text])
@@ -163,16 +166,20 @@ def _paths(table: Table, column: str, folder: Path) -> list[Path]:
 
 
 def _folder(folder: Path, columns: Columns, spec: Input | None) -> Dataset:
-    for path in sorted(folder.iterdir()):
-        if path.name.lower() in ("labels.csv", "labels.tsv", "labels.parquet"):
-            return _table(tables.read(path), folder, columns, spec)
     found = (Path(root, name) for root, _, names in os.walk(folder, followlinks=True) for name in names)
     parts = sorted(path.relative_to(folder).parts for path in found if path.suffix.lower() in image.SUFFIXES)
     # Archives made on a Mac add hidden files with the same endings.
     parts = [part for part in parts if not any(name.startswith((".", "__MACOSX")) for name in part)]
+    for path in sorted(folder.iterdir()):
+        if path.name.lower() in ("labels.csv", "labels.tsv", "labels.parquet"):
+            table = tables.read(path)
+            return _table(_with_files(table, parts) if parts else table, folder, columns, spec)
     if not parts:
         raise InputError(f"{folder} has no images and no labels.csv.")
-    depth = int(all(len(part) > 2 and fold(part[0]) in SPLITS for part in parts))
+    depth = int(any(len(part) > 2 and fold(part[0]) in SPLITS for part in parts))
+    for part in parts if depth else ():
+        if fold(part[0]) not in SPLITS:
+            raise InputError(f"{folder / part[0]} is beside split folders, but is not train, val or test. Move it.")
     described = {"split": np.array([part[0] for part in parts])} if depth else {}
     for part in parts if columns.labels else ():
         if len(part) < depth + 2:
@@ -181,6 +188,20 @@ def _folder(folder: Path, columns: Columns, spec: Input | None) -> Dataset:
     described[(columns.labels or ["label"])[0]] = np.array([part[depth] for part in parts])
     table = Table(folder.name, described)
     return _images([folder.joinpath(*part) for part in parts], table, _resolve(table, columns), spec)
+
+
+def _with_files(table: Table, images: list[tuple[str, ...]]) -> Table:
+    """The table with a column of image paths, also where it names the images without their endings."""
+    if infer.file_column(table, list(table.columns)):
+        return table
+    counts = Counter(Path(part[-1]).stem for part in images)
+    paths = {str(Path(*part).with_suffix("")): "/".join(part) for part in images}
+    paths |= {stem: "/".join(part) for part in images if counts[stem := Path(part[-1]).stem] == 1}
+    for name, cells in table.columns.items():
+        found = [paths.get(str(cell)) for cell in cells]
+        if all(found) and len(set(found)) > len(found) / 2:
+            return replace(table, columns=table.columns | {name: np.array(found, object)})
+    raise InputError(f"No column of {table.name} names the images beside it. Add one with each image's path.")
 
 
 def _images(paths: list[Path], table: Table, columns: Columns, spec: Input | None) -> Dataset:

@@ -6,8 +6,8 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from cutlayer.errors import FormatError
-from cutlayer.release import REPORT, Release
+from cutlayer.errors import FormatError, InputError
+from cutlayer.release import INDEX, REPORT, Release
 from cutlayer.training.options import Columns
 from cutlayer.wire import Array
 
@@ -53,6 +53,13 @@ def reading(release: Release, *labels: str) -> Columns:
     return Columns(
         list(labels), inputs=before.inputs, window=before.window, stride=before.stride, recording=before.recording
     )
+
+
+def check_out(folder: Path) -> None:
+    """Refuse a folder in which writing a release would replace someone's own files."""
+    for name in () if (folder / INDEX).exists() else (REPORT, PAGE, RECORD):
+        if (folder / name).exists():
+            raise InputError(f"{folder} is not a release, and its {name} would be replaced. Choose another --out.")
 
 
 def forget(folder: Path) -> None:

@@ -22,6 +22,7 @@ Reply = TypeVar("Reply")
 LINGER_SECONDS = 5
 BLOCK_SECONDS = 0.25
 SLICE_SECONDS = 60
+BUSY_ROWS = 64
 EXIT_SOFTWARE = 70
 
 
@@ -49,7 +50,7 @@ class Drainer:
         self.helping = threading.Lock()
         # A GPU runs one batch at a time. On a CPU the two threads' batches run side by side, on cores of their own.
         self.device = contextlib.nullcontext() if shelf.device == "cpu" else threading.Lock()
-        # Set while more than a batch waits. A second thread then claims and encodes while the first is in the head.
+        # Set while batches are large, or more wait. A second thread then claims and encodes while the first is in the head.
         self.backlog = threading.Event()
         # The tokens to renew, and when each batch now in the head began.
         self.held: set[str] = set()
@@ -71,7 +72,7 @@ class Drainer:
     def help(self) -> None:
         if self.backlog.wait(1):
             with self.helping:
-                self._serve(lambda idle: not idle and self.backlog.is_set(), lead=False)
+                self._serve(lambda _: self.backlog.is_set(), lead=False)
 
     def _serve(self, wanted: Callable[[float], bool], lead: bool) -> None:
         done: Done | None = None
@@ -85,13 +86,14 @@ class Drainer:
                 self.held -= mine - {token}
                 mine = {token}
                 # A suspect must run alone, so the second thread stays out of its way.
-                if batch and batch.more and batch.jobs and batch.jobs[0].deaths is None:
+                busy = batch and batch.jobs and (batch.more or sum(job.rows for job in batch.jobs) >= BUSY_ROWS)
+                if lead and batch and busy and batch.jobs[0].deaths is None:
                     self.backlog.set()
-                else:
+                elif lead:
                     self.backlog.clear()
                 done = self._run(batch) if batch else None
                 idle = 0 if batch else idle + BLOCK_SECONDS
-                linger = BLOCK_SECONDS if lead and not (batch and batch.more) else 0
+                linger = 0 if batch and batch.more else BLOCK_SECONDS
             if last := done:
                 self._persist(lambda: self.jobs.complete(last))
         finally:

@@ -5,7 +5,7 @@ Larger batches than that gain no throughput, and make every other caller wait lo
 
 FIRST_ROWS, FEWEST_ROWS, MOST_ROWS = 256, 16, 4096
 # What a batch costs besides the head: its round trip to Redis, and a write to disk.
-TRIP_SECONDS = 0.002
+TRIP_SECONDS = 0.001
 # Above the first, a smaller batch is worth a try. Above the second, a larger one is not.
 SLOW_SECONDS, LONGEST_SECONDS = 0.05, 1.0
 GAIN = 1.1

@@ -210,5 +210,6 @@ def _summary(result: dict[str, Any], release: Path) -> str:
             ]
         if leak["verdict"] != "pass":
             lines.append(f"  {name} is {'a fail' if leak['verdict'] == 'fail' else 'inconclusive'}. {leak['reason']}")
+    lines += [f"Note: {note}" for note in result["notes"]]
     advice = " (name a --private label to measure the leak)" * (result["verdict"] == "unmeasured")
     return "\n".join([*lines, f"Verdict: {result['verdict']}{advice}. Report: {release / 'report.html'}"])

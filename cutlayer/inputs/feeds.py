@@ -72,7 +72,7 @@ def read(spec: Input, path: Path) -> Sequence[Any]:
         case ImageInput():
             return [path]
         case TextInput() if suffix in tables.SUFFIXES:
-            return list(max(tables.read(path).columns.values(), key=lambda cells: sum(len(str(c)) for c in cells)))
+            return _texts(tables.read(path))
         case TextInput():
             return [line.strip() for line in tables.lines(path) if line.strip()]
         case TableInput():
@@ -84,6 +84,14 @@ def read(spec: Input, path: Path) -> Sequence[Any]:
         case WindowInput():
             return arrays.windows(spec, tables.read(path).signal(spec.channels))
     raise InputError(f"This model takes arrays, so {path.name} must be an .npy or .npz file.")
+
+
+def _texts(table: tables.Table) -> list[Any]:
+    columns = table.columns
+    wordy = [name for name, cells in columns.items() if np.mean([str(cell).count(" ") for cell in cells]) >= 2]
+    if len(wordy) > 1:
+        raise InputError(f"{table.name} has several columns of text: {', '.join(wordy)}. Keep only the model's.")
+    return list(columns[max(wordy or columns, key=lambda name: sum(len(str(cell)) for cell in columns[name]))])
 
 
 def _from_array(spec: Input, x: Array, many: bool) -> Sequence[Any]:

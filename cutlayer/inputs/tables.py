@@ -95,6 +95,9 @@ def _parquet(path: Path) -> Table:
         raise InputError(f"{path.name} cannot be read as Parquet: {error}") from None
     if frame.is_empty():
         raise InputError(f"{path.name} has no rows.")
+    for name, dtype in frame.schema.items():
+        if dtype.is_nested() or dtype == polars.Binary:
+            raise InputError(f'"{name}" in {path.name} holds lists or bytes. Drop it, or save it as files or an .npz.')
     return Table(path.name, {c.name: c.to_numpy() if c.dtype.is_numeric() else _cells(c.to_list()) for c in frame})
 
 

@@ -173,3 +173,28 @@ def test_the_page_is_self_contained_and_labels_stay_text(blobs, tmp_path, quick)
     assert "&lt;img src=x onerror=alert(1)&gt;" in page
     assert "http" not in page.replace("http-equiv", "")
     assert json.loads((tmp_path / "report.json").read_bytes()) == report
+
+
+def test_a_part_of_the_training_file_is_known_as_seen(blobs, tmp_path):
+    train(blobs(split=np.repeat(["train", "test"], [500, 100])), label="y", out=tmp_path / "r", epochs=1)
+    np.savez(tmp_path / "part.npz", **{name: values[:80] for name, values in np.load(blobs()).items()})
+    with pytest.raises(InputError, match="trained on every sample"):
+        audit(tmp_path / "r", tmp_path / "part.npz", private="secret")
+    with pytest.raises(InputError, match="not a task"):
+        audit(tmp_path / "r", blobs(), label="secret", private="y")
+
+
+def test_a_bit_that_tells_young_from_old_fails_and_a_small_file_does_not_clear_it(tmp_path, quick):
+    rng = np.random.default_rng(0)
+    age, y = rng.integers(18, 80, 1500), rng.integers(2, size=1500)
+    data = {"x": np.stack([y, age > 48], axis=1).astype("float32"), "y": y, "age": age.astype(str)}
+    data["x"] += rng.normal(0, 0.01, (1500, 2))
+    data["age"][0] = "NA"
+    np.savez(tmp_path / "all.npz", **data)
+    np.savez(tmp_path / "few.npz", **{name: values[:4] for name, values in data.items()})
+    np.savez(tmp_path / "without.npz", x=data["x"], y=y)
+    package(nn.Flatten(), nn.Linear(2, 2), example=torch.zeros(2, 2), labels=[0, 1], out=tmp_path / "r")
+    leak = audit(tmp_path / "r", tmp_path / "all.npz", label="y", private="age")["private"]["age"]
+    assert (leak["verdict"], leak["classes"]) == ("fail", 4)
+    for name in ("few.npz", "without.npz"):
+        assert audit(tmp_path / "r", tmp_path / name, label="y")["verdict"] == "fail"

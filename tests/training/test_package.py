@@ -21,6 +21,7 @@ def packaged(tmp_path_factory):
     head = nn.Sequential(nn.Conv2d(2, 2, 3), nn.Flatten(), nn.Linear(32, 3))
     example = torch.randn(1, 1, 8, 8)
     out = tmp_path_factory.mktemp("release")
+    (out / "release.json").write_text("{}")
     (out / "report.json").write_text("{}")
     return package(extractor, head, example=example, labels=["a", "b", 3], out=out), extractor, head, example
 

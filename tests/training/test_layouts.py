@@ -1,0 +1,76 @@
+"""Files that look usable, but would be misread without a word."""
+
+import numpy as np
+import polars
+import pytest
+from PIL import Image
+
+from cutlayer.errors import InputError
+from cutlayer.inputs import ImageInput, TextInput, feeds
+from cutlayer.release import Release
+from cutlayer.training import new_heads, readers, train, train_head
+from cutlayer.training.options import Columns
+
+
+def pictures(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8)).save(folder / name)
+    return folder
+
+
+@pytest.mark.parametrize(("stray", "cause"), [("test/1.png", "no class's subfolder"), ("eval/cat/1.png", "eval")])
+def test_split_folders_never_become_the_classes(tmp_path, stray, cause):
+    with pytest.raises(InputError, match=cause):
+        readers.read(pictures(tmp_path, "train/cat/1.png", "train/dog/1.png", stray), Columns(["label"]))
+
+
+def test_labels_may_name_images_without_their_endings(tmp_path):
+    (pictures(tmp_path, "images/a.png", "images/b.jpg") / "labels.csv").write_text("image,width,y\nb,8,1\na,9,0\n")
+    data = readers.read(tmp_path, Columns(["y"]))
+    assert (type(data.spec), [path.name for path in data.samples]) == (ImageInput, ["b.jpg", "a.png"])
+    (tmp_path / "labels.csv").write_text("image,width,y\nc,8,1\nd,9,0\n")
+    with pytest.raises(InputError, match="names the images"):
+        readers.read(tmp_path, Columns(["y"]))
+
+
+def test_image_bytes_in_parquet_are_not_read_as_text(tmp_path):
+    polars.DataFrame({"image": [{"bytes": b"PNG"}] * 2, "y": [0, 1]}).write_parquet(tmp_path / "a.parquet")
+    with pytest.raises(InputError, match="lists or bytes"):
+        readers.read(tmp_path / "a.parquet", Columns(["y"]))
+
+
+def test_ids_and_dates_are_not_inputs(tmp_path):
+    lines = [f"{3 * n},{7 * n},2024-01-0{1 + n // 20},{n % 7},{n % 3},{n // 20}" for n in range(40)]
+    (tmp_path / "a.csv").write_text("\n".join(["patient_id,CustomerID,date,acid,v,y", *lines]))
+    assert [column.name for column in readers.read(tmp_path / "a.csv", Columns(["y"])).spec.columns] == ["acid", "v"]
+
+
+def test_a_text_model_never_guesses_between_two_texts(tmp_path):
+    lines = [f"the title of {n},a much longer body for the row {n},{n % 2}" for n in range(40)]
+    (path := tmp_path / "a.csv").write_text("\n".join(["title,body,y", *lines]))
+    with pytest.raises(InputError, match="several columns of text"):
+        feeds.read(TextInput(8), path)
+    with pytest.raises(InputError, match="takes one column"):
+        readers.read(path, Columns(["y"], inputs=["title", "body"]))
+
+
+def test_someones_own_report_is_not_replaced(blobs, tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(InputError, match="would be replaced"):
+        train(blobs(), label="y", out=tmp_path)
+
+
+def test_a_new_head_is_scored_on_unseen_samples_and_survives_an_interruption(blobs, tmp_path, monkeypatch):
+    report, scored = train(blobs(), label="y", out=tmp_path / "r", epochs=2), []
+    monkeypatch.setattr(new_heads, "_from_raw", lambda data, ids, parts: scored.append(parts) or 0.5)
+    train_head(tmp_path / "r", blobs(), label="y", name="again", seed=5)
+    assert len(scored[0].test) == report["samples"]["attacked"]
+    assert not np.intersect1d(scored[0].train, scored[0].test).size
+
+    before = Release.open(tmp_path / "r")
+    monkeypatch.setattr("cutlayer.files.os.fsync", lambda _: (_ for _ in ()).throw(OSError("disk full")))
+    with pytest.raises(OSError, match="disk full"):
+        train_head(tmp_path / "r", blobs(), label="y", name="third")
+    assert Release.open(tmp_path / "r") == before
+    assert before.bundle()
