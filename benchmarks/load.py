@@ -161,7 +161,10 @@ def open_loop(load: Load, rate: float, seconds: float, connections: int = 256) -
             if (early := due - time.perf_counter()) > 0:
                 await asyncio.sleep(max(early, 0.001))
             late = free.empty() or early < -0.002
-            (await free.get()).begin(due if late else None)
+            # A server closes connections that have long been idle.
+            while (caller := await free.get()).transport.is_closing():
+                free.put_nowait((await _connect(load, tally, free.put_nowait, 1))[0])
+            caller.begin(due if late else None)
         return await _finish(connected, tally, started)
 
     return uvloop.run(run())

@@ -11,8 +11,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-import datasets
 import numpy as np
+
+from benchmarks import datasets
 
 SENSOR = "--label activity --private subject --private gender --window 128 --recording subject --recording trial"
 CASES = {

@@ -6,15 +6,15 @@ import tempfile
 import time
 from pathlib import Path
 
-import datasets
 import numpy as np
 import torch
-from privacy import cutlayer
 
+from benchmarks import datasets
+from benchmarks.privacy import cutlayer
 from cutlayer import heads
-from cutlayer.release import Release
-from cutlayer.training import extracting, galleries
+from cutlayer.training import galleries
 from cutlayer.wire import FeatureSpec
+from tests.support.service import Service
 
 
 def tasks(data: Path, out: Path) -> None:
@@ -33,16 +33,19 @@ def unseen(data: Path, out: Path) -> None:
     for candidate in report["training"]["candidates"]:
         print(f"  validation, {candidate['features']}: {candidate['accuracy']:.1%}")
     with queries.open(encoding="utf-8", newline="") as file:
-        truth = np.array([row["intent"] for row in csv.DictReader(file)])
-    features = torch.tensor(extracting.extract(out / "intents", queries)).float()
-    for name in ("new", "intent"):
-        added = cutlayer("gallery", "add", out / "intents", enrol, "--label", "intent", "--head", name)
-        release = Release.open(out / "intents")
-        head = next(head for head in release.index.heads if head.name == name)
-        scores, best = heads.load(head, release.weights(head), release.index.features)(features, 1)
-        right = np.array(head.labels)[best[:, 0].numpy()] == truth
-        kept = right & (scores[:, 0].numpy() >= head.threshold)
-        print(f"  among {len(head.labels)} intents: {kept.mean():.1%}, {right.mean():.1%} with no threshold; {added}")
+        texts, truth = zip(*((row["text"], row["intent"]) for row in csv.DictReader(file)), strict=True)
+    with Service(out / "service") as service:
+        shipped = service.publish(out / "intents", "intents")
+        service.start("up")
+        # Loaded once, before the new intents exist.
+        model = service.client(timeout=300).model("intents")
+        for name in ("new", "intent"):
+            added = cutlayer("gallery", "add", out / "intents", enrol, "--label", "intent", "--head", name)
+            assert service.publish(out / "intents", "intents").extractor == shipped.extractor
+            results = list(model.predict_many(texts, head=name))
+            kept = np.mean([result.label == label for result, label in zip(results, truth, strict=True)])
+            right = np.mean([result.top[0].label == label for result, label in zip(results, truth, strict=True)])
+            print(f"  served: {kept:.1%}, {right:.1%} with no threshold; {added}")
 
 
 def people(data: Path, out: Path) -> None:

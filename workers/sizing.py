@@ -9,6 +9,7 @@ TRIP_SECONDS = 0.001
 # Above the first, a smaller batch is worth a try. Above the second, a larger one is not.
 SLOW_SECONDS, LONGEST_SECONDS = 0.05, 1.0
 GAIN = 1.1
+SETTLING_BATCHES = 2
 # Memory may have been short only for a moment, so after this many batches twice as many rows are tried again.
 CALM_BATCHES = 100
 
@@ -18,7 +19,7 @@ class BatchSize:
         self.rows = FIRST_ROWS
         # The most that fit in the device's memory.
         self.fitting = MOST_ROWS
-        self._calm = 0
+        self._calm = self._age = 0
         self._row_seconds: dict[int, float] = {}
 
     def observe(self, rows: int, seconds: float) -> None:
@@ -29,6 +30,13 @@ class BatchSize:
         size, costs = self.rows, self._row_seconds
         if not size / 2 < rows <= size:
             return
+        # The first batches of a new size overlap the last of the old, which distorts their time.
+        self._age += 1
+        if self._age <= SETTLING_BATCHES:
+            return
+        if self._age % CALM_BATCHES == 0:
+            # One bad timing must not rule out a size for ever.
+            costs.pop(size // 2, None)
         cost = (seconds + TRIP_SECONDS) / rows
         here = costs[size] = 0.8 * costs.get(size, cost) + 0.2 * cost
         larger, smaller = costs.get(size * 2), costs.get(size // 2)
@@ -39,9 +47,9 @@ class BatchSize:
         # A quick batch of the usual size holds nobody up, and must not be shrunk by noise in the timings.
         shrink = (seconds > SLOW_SECONDS or size > FIRST_ROWS) and (not smaller or smaller < here * GAIN)
         if (grow or (size < FIRST_ROWS and seconds * 4 < SLOW_SECONDS)) and size * 2 <= self.fitting:
-            self.rows = size * 2
+            self.rows, self._age = size * 2, 0
         elif shrink and size > FEWEST_ROWS:
-            self.rows = size // 2
+            self.rows, self._age = size // 2, 0
 
     def overflowed(self, rows: int) -> None:
         self.fitting, self._calm = max(1, rows // 2), 0

@@ -16,9 +16,18 @@ from cutlayer.workers.sizing import BatchSize
 )
 def test_a_batch_grows_only_while_that_makes_rows_cheaper(each_batch, each_row, sizes):
     size = BatchSize()
-    for _ in range(30):
+    for _ in range(60):
         size.observe(size.rows, each_batch + each_row * size.rows)
     assert size.rows in sizes
+
+
+def test_a_batch_shrinks_although_its_first_timings_include_the_last_size():
+    size, before = BatchSize(), 0
+    for _ in range(60):
+        rows = size.rows
+        size.observe(rows, 0.003 * (rows + before))
+        before = rows
+    assert size.rows == 16
 
 
 def test_a_batch_stays_within_what_fitted_in_memory_for_a_while():
@@ -27,6 +36,6 @@ def test_a_batch_stays_within_what_fitted_in_memory_for_a_while():
     for _ in range(10):
         size.observe(size.rows, 0.001)
     assert size.rows == 100
-    for _ in range(500):
+    for _ in range(900):
         size.observe(size.rows, 0.001)
     assert size.rows > 1000
