@@ -50,7 +50,7 @@ class Drainer:
         self.helping = threading.Lock()
         # A GPU runs one batch at a time. On a CPU the two threads' batches run side by side, on cores of their own.
         self.device = contextlib.nullcontext() if shelf.device == "cpu" else threading.Lock()
-        # Set while batches are large, or more wait. A second thread then claims and encodes while the first is in the head.
+        # Set while batches are large, or more wait. A second thread then works beside the first.
         self.backlog = threading.Event()
         # The tokens to renew, and when each batch now in the head began.
         self.held: set[str] = set()
