@@ -89,6 +89,9 @@ def _web(host: str, port: int, settings: "Settings") -> "Child":
         raise InputError(
             f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port or --host."
         ) from None
+    # granian puts its working folder, and the folder that its target names, first on the import path. By default both
+    # are the current one, with the user's own modules.
+    harmless = resources.files("cutlayer.service") / "lua"
     options = {
         "interface": "wsgi",
         "py-runtime": "gevent",
@@ -100,11 +103,10 @@ def _web(host: str, port: int, settings: "Settings") -> "Child":
         "http1-buffer-size": 64 << 10,
         "workers-kill-timeout": 3,
         "log-level": "error",
-        # granian puts this on the import path. By default it is the current folder, with the user's own modules.
-        "working-dir": resources.files("cutlayer.service") / "lua",
+        "working-dir": harmless,
     }
     words = [f"--{name}={value}" for name, value in options.items()]
-    return Child("web", ["granian", *words, "cutlayer.app.wsgi:application"])
+    return Child("web", ["granian", *words, f"{harmless}/cutlayer.app.wsgi:application"])
 
 
 def _workers(wanted: str, pools: list[str]) -> "list[Child]":

@@ -121,15 +121,19 @@ def script(name: str, *arguments: Any) -> tuple[Any, ...]:
 
 def call(client: Client, *commands: tuple[Any, ...]) -> list[Any]:
     """Send commands in one round trip on one connection, and return their replies unconverted."""
+    # The connection may only have gone stale, and every script is safe to run twice.
+    with contextlib.suppress(redis.ConnectionError):
+        return _with_scripts(client, commands)
+    return _with_scripts(client, commands)
+
+
+def _with_scripts(client: Client, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
     try:
         return _exchange(client, commands)
     except redis.exceptions.NoScriptError:
         for file in (resources.files("cutlayer.service") / "lua").iterdir():
             if not file.name.startswith("_"):
                 client.script_load(_script(file.name.removesuffix(".lua"))[1])
-    except redis.ConnectionError:
-        # The connection may only have gone stale, and every script is safe to run twice.
-        pass
     return _exchange(client, commands)
 
 
