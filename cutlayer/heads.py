@@ -6,13 +6,22 @@ from collections.abc import Sequence
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from cutlayer.errors import FormatError
 from cutlayer.release import HeadSpec
 from cutlayer.wire import FeatureSpec
 
 _BLOCK = 16_384
+
+
+class _Layers(nn.ModuleList):
+    def forward(self, x: Tensor) -> Tensor:
+        *hidden, last = self
+        for layer in hidden:
+            x = layer(x).relu()
+        logits: Tensor = last(x)
+        return logits
 
 
 class Mlp(nn.Module):
@@ -22,14 +31,10 @@ class Mlp(nn.Module):
         super().__init__()
         self.levels = features.levels
         sizes = [features.dim, *hidden, labels]
-        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in itertools.pairwise(sizes))
+        self.layers = _Layers(nn.Linear(a, b) for a, b in itertools.pairwise(sizes))
 
     def forward(self, features: Tensor) -> Tensor:
-        x = features * (2 / (self.levels - 1)) - 1 if self.levels else features
-        *hidden, last = self.layers
-        for layer in hidden:
-            x = layer(x).relu()
-        logits: Tensor = last(x)
+        logits: Tensor = self.layers(features * (2 / (self.levels - 1)) - 1 if self.levels else features)
         return logits
 
 
@@ -99,9 +104,19 @@ def load(spec: HeadSpec, weights: bytes, features: FeatureSpec, device: str = "c
         stored = safetensors.torch.load(weights)
         return Gallery(features, stored["entries"], stored["counts"]).to(device)
     if spec.kind == "exported":
-        from torch.export.passes import move_to_device_pass
-
-        return Classifier(move_to_device_pass(torch.export.load(io.BytesIO(weights)), device).module())
+        return Classifier(_exported(weights, device))
     raise FormatError(
         f'Head "{spec.name}" is of the kind "{spec.kind}", which this cutlayer does not know. Upgrade it.'
     )
+
+
+def _exported(archive: bytes, device: str) -> fx.GraphModule:
+    from torch.export.passes import move_to_device_pass
+
+    module = move_to_device_pass(torch.export.load(io.BytesIO(archive)), device).module(check_guards=False)
+    # The bare graph. torch's checks of the input take longer than a small head does, and features are already checked.
+    graph = module.graph
+    graph.set_codegen(fx.graph.CodeGen())
+    (output,) = graph.find_nodes(op="output")
+    output.args = (output.args[0][0],)
+    return fx.GraphModule(module, graph)

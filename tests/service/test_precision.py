@@ -1,22 +1,23 @@
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
-from cutlayer import precision
+from cutlayer import precision, stacks
 from cutlayer.errors import InputError
 from cutlayer.training import package
-from tests.support.releases import Direct
+from tests.support.releases import Direct, rows
 
 
 def wide_release(folder, gain):
     """A head wide enough for int8. Its ten classes' centres are `gain` apart, and small gains leave near ties."""
     torch.manual_seed(0)
-    head = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.ReLU(), torch.nn.Linear(256, 10))
+    head = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 10))
     centres = torch.randn(10, 256)
     with torch.no_grad():
         head[0].weight[:10] = centres / 16
         head[2].weight[:, :10] = torch.eye(10)
-    release = package(torch.nn.Flatten(), head, example=torch.randn(2, 256), labels=list("abcdefghij"), out=folder)
+    release = package(nn.Flatten(), head, example=torch.randn(2, 256), labels=list("abcdefghij"), out=folder)
     return release, (centres[torch.arange(400) % 10] * gain + torch.randn(400, 256) * (1 if gain else 30)).numpy()
 
 
@@ -24,27 +25,49 @@ def test_a_faster_head_agrees_and_no_row_depends_on_another(tmp_path, live):
     release, features = wide_release(tmp_path / "release", gain=1)
     index = precision.make_fast(release, features).index
     fast = precision.load(index.heads[0], release.weights(index.heads[0]), index.features, "cpu")
-    rows = torch.from_numpy(features[:8] * 0.1)
+    few = torch.from_numpy(features[:8] * 0.1)
     with torch.inference_mode():
-        alone, exact = fast(rows, 3)[0], Direct(release.folder).module(rows, 3)[0]
-        beside_a_giant = fast(torch.cat([rows, rows[:1] * 1e6, rows[:1] * 0]), 3)[0]
+        alone, exact = fast(few, 3)[0], Direct(release.folder).module(few, 3)[0]
+        beside_a_giant = fast(torch.cat([few, few[:1] * 1e6, few[:1] * 0]), 3)[0]
     assert 1e-5 < (alone - exact).abs().max() < 0.02
     assert (alone - beside_a_giant[:8]).abs().max() < 1e-6
     assert beside_a_giant.isfinite().all()
 
     np.save(tmp_path / "f.npy", features)
     live.cli("publish", release.folder, "--name", "fast", "--unaudited", "--fast", tmp_path / "f.npy")
-    served = [result.score for result in live.client().model("fast").predict_many(rows.numpy())]
+    served = [result.score for result in live.client().model("fast").predict_many(few.numpy())]
     assert served == pytest.approx(alone[:, 0].tolist(), abs=1e-5)
 
 
-def test_packed_float32_layers_give_torchs_answers(tmp_path):
-    release, features = wide_release(tmp_path, gain=0.1)
-    spec, rows = release.index.heads[0], torch.from_numpy(features)
-    packed = precision.load(spec, release.weights(spec), release.index.features, "cpu")
+class Tangle(nn.Module):
+    """Linear layers in each arrangement that must, or must not, be joined into a stack."""
+
+    def __init__(self):
+        super().__init__()
+        self.run = nn.Sequential(nn.Linear(6, 300), nn.ReLU(inplace=True), nn.Linear(300, 300, bias=False))
+        self.signed, self.forked, self.twice = nn.Linear(300, 300), nn.Linear(300, 300), nn.Linear(300, 300)
+        self.steps, self.last = nn.Linear(100, 4), nn.Linear(12, 3)
+        self.norm = nn.BatchNorm1d(12)
+
+    def forward(self, x):
+        x = self.signed(self.run(x)).relu()
+        fork = self.forked(x * 30)
+        x = self.twice(self.twice(fork.relu() + fork))
+        x = self.norm(self.steps(x.reshape(-1, 100, 3).transpose(1, 2)).flatten(1))
+        return nn.functional.linear(x, self.last.weight, self.last.bias * 2)
+
+
+@pytest.mark.parametrize(("int8", "tolerance"), [(False, 1e-5), (True, 0.02)])
+def test_stacks_give_the_modules_own_answers(tmp_path, int8, tolerance):
+    torch.manual_seed(0)
+    head, features = Tangle().eval(), torch.tensor(rows(9))
+    package(nn.Flatten(), head, example=features, labels=list("abc"), out=tmp_path)
+    fused = stacks.fuse(Direct(tmp_path).module, int8)
     with torch.inference_mode():
-        assert (packed(rows, 3)[0] - Direct(tmp_path).module(rows, 3)[0]).abs().max() < 1e-5
-    assert [bool(graph) for graph in packed.linears.graphs.values()] == [True]
+        for batch in (features, features[:1]):
+            assert (fused(batch, 3)[0] - head(batch).softmax(1).topk(3).values).abs().max() < tolerance
+    assert sum(isinstance(module, stacks.Stack) for module in fused.modules()) == 3
+    assert {name.split(".")[-2] for name, _ in fused.named_parameters()} == {"twice", "norm", "last"}
 
 
 def test_a_faster_head_that_disagrees_is_refused(tmp_path):
