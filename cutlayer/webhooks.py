@@ -15,7 +15,8 @@ TOLERANCE_SECONDS = 300
 
 def signature(secret: str, message_id: str, timestamp: int, body: bytes) -> str:
     try:
-        key = base64.b64decode(secret.removeprefix("whsec_"), validate=True)
+        # It is None when a caller reads it from a variable that is not set.
+        key = base64.b64decode((secret or "").removeprefix("whsec_"), validate=True)
     except ValueError:
         key = b""
     if not key:
@@ -23,8 +24,11 @@ def signature(secret: str, message_id: str, timestamp: int, body: bytes) -> str:
     return "v1," + base64.b64encode(hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")).decode()
 
 
-def verify_webhook(body: bytes, headers: Mapping[str, str], secret: str) -> dict[str, Any]:
+def verify_webhook(body: bytes | str, headers: Mapping[str, str], secret: str) -> dict[str, Any]:
     """Return a webhook's event, or raise TrustError. `body` is the request's exact bytes, not parsed JSON."""
+    body = body.encode() if isinstance(body, str) else body
+    if not isinstance(body, bytes | bytearray | memoryview):
+        raise InputError("Pass the webhook's body as it came, not as parsed JSON.")
     lowered = {name.lower(): value for name, value in headers.items()}
     try:
         message_id, timestamp = lowered["webhook-id"], int(lowered["webhook-timestamp"])

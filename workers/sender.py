@@ -1,12 +1,17 @@
 """Sends one signed webhook request, to a public address or an allowed host."""
 
+import contextlib
 import socket
+import string
 import time
 from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import Any
+from urllib.parse import quote, urlsplit
 
 import aiohttp
 import msgspec
+import yarl
 
 from cutlayer.service.addresses import REMEDY, is_allowed, is_public
 from cutlayer.service.deliveries import Attempt, Due
@@ -15,6 +20,8 @@ from cutlayer.service.settings import Settings
 from cutlayer.webhooks import signature
 
 MOST_REPLY_BYTES = 16 << 10
+# aiohttp's default of 8,190 would turn a 200 with a long cookie or security policy into a failure.
+MOST_HEADER_BYTES = 32 << 10
 
 
 def public_socket(address_info: tuple[Any, ...]) -> socket.socket:
@@ -23,6 +30,24 @@ def public_socket(address_info: tuple[Any, ...]) -> socket.socket:
     if not is_public(address[0]):
         raise PermissionError(0, f"The host has an address that is not public. {REMEDY}")
     return socket.socket(family, kind, protocol)
+
+
+def as_written(url: str) -> yarl.URL:
+    """Given text, aiohttp rewrites its escapes, such as %2F to /, and that breaks a URL which is signed."""
+    parsed, parts = yarl.URL(url), urlsplit(url)
+    path, query = (quote(part, string.punctuation) for part in (parts.path, parts.query))
+    return yarl.URL.build(
+        scheme=parsed.scheme, authority=parsed.raw_authority, path=path, query_string=query, encoded=True
+    )
+
+
+def seconds_until(retry_after: str) -> float:
+    """Retry-After holds either seconds or a date."""
+    with contextlib.suppress(ValueError, OverflowError):
+        if retry_after.isdecimal():
+            return float(retry_after)
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return 0
 
 
 class Sender:
@@ -39,6 +64,7 @@ class Sender:
             # A total, so that a receiver which drips its reply cannot hold a place for ever.
             timeout=aiohttp.ClientTimeout(total=self.settings.webhook_seconds, ceil_threshold=3600),
             cookie_jar=aiohttp.DummyCookieJar(),
+            max_field_size=MOST_HEADER_BYTES,
             auto_decompress=False,
             trust_env=False,
         )
@@ -58,12 +84,11 @@ class Sender:
         }
         session = self.allowed if is_allowed(url, self.settings.webhook_allow_hosts) else self.guarded
         try:
-            async with session.post(url, data=body, headers=headers, allow_redirects=False) as response:
-                wait = response.headers.get("Retry-After", "")
+            async with session.post(as_written(url), data=body, headers=headers, allow_redirects=False) as response:
                 # Reading a short reply lets the connection be used again. Any other is dropped unread.
                 if (response.content_length or 0) <= MOST_REPLY_BYTES and response.content.is_eof():
                     await response.read()
-                return Attempt(at, response.status, None), float(wait) if wait.isdecimal() else 0
+                return Attempt(at, response.status, None), seconds_until(response.headers.get("Retry-After", ""))
         except TimeoutError:
             return Attempt(at, None, f"No answer within {self.settings.webhook_seconds:g} s."), 0
         except aiohttp.ClientConnectorError as error:

@@ -6,6 +6,7 @@ import logging
 import random
 import secrets
 import signal
+import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ from cutlayer.service.connection import connect
 from cutlayer.service.deliveries import Attempt, Deliveries, Due, Outcome
 from cutlayer.service.keys import Key, Keys, live
 from cutlayer.service.settings import Settings
+from cutlayer.service.timers import repeat
 from cutlayer.workers.sender import Sender
 
 log = logging.getLogger("cutlayer.workers.webhooks")
@@ -25,6 +27,7 @@ MOST_IN_FLIGHT, MOST_FOR_A_KEY = 2048, 1536
 # Once half of the places are taken, each receiver gets only a few, so hanging ones cannot take the rest.
 EACH_WHEN_FREE, EACH_WHEN_BUSY = 128, 2
 LONGEST_RETRY_AFTER = 24 * 3600
+STEP_SECONDS = 0.2
 
 
 def judge(due: Due, attempt: Attempt, retry_after: float, schedule: Sequence[float]) -> Outcome:
@@ -58,7 +61,7 @@ class Dispatcher:
         loop.set_default_executor(ThreadPoolExecutor(256))
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, setattr, self, "stopping", True)
-        listener = asyncio.create_task(self._listen())
+        listener = loop.run_in_executor(self.threads, self._listen, loop)
         while not self.stopping:
             await self.changed.wait()
             self.changed.clear()
@@ -70,19 +73,23 @@ class Dispatcher:
         await listener
         await self.sender.close()
 
-    async def _listen(self) -> None:
+    def _listen(self, loop: asyncio.AbstractEventLoop) -> None:
         """Start a step for each new delivery, and a few times a second for retries that fall due."""
-        failing = False
-        while not self.stopping:
+
+        def wait_for_deliveries() -> None:
             try:
-                await asyncio.get_running_loop().run_in_executor(self.threads, self.deliveries.wait_for_new, 0.2)
-                failing = False
-            except redis.RedisError as error:
-                if not failing:
-                    log.warning("Redis failed, and will be tried again: %s", error)
-                failing = True
-                await asyncio.sleep(0.2)
-            self.changed.set()
+                self.deliveries.wait_for_new(STEP_SECONDS)
+            except Exception:
+                time.sleep(STEP_SECONDS)
+                raise
+
+        def wake() -> bool:
+            # Read first, so that the last wake-up always finds the flag set.
+            stopping = self.stopping
+            loop.call_soon_threadsafe(self.changed.set)
+            return stopping
+
+        repeat(wait_for_deliveries, wake)
 
     async def _step(self, claim: bool) -> None:
         outcomes, in_flight = list(self.outcomes), dict(self.in_flight)

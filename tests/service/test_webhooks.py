@@ -3,7 +3,9 @@ import contextlib
 import json
 import socket
 import time
+from base64 import b64encode
 from datetime import UTC, datetime
+from email.utils import formatdate
 
 import pytest
 import standardwebhooks
@@ -190,10 +192,14 @@ def no_network(monkeypatch):
 
 
 def send(url, **settings):
+    return exchange(url, **settings)[0]
+
+
+def exchange(url, **settings):
     async def run():
         client = sender.Sender(Settings(**settings))
         try:
-            return (await client.send(due(url), []))[0]
+            return await client.send(due(url), [])
         finally:
             await client.close()
 
@@ -236,6 +242,29 @@ def test_plainly_unusable_urls_are_refused_at_submission(url):
 @given(st.ip_addresses(v=4))
 def test_an_ipv4_address_inside_ipv6_is_judged_as_itself(address):
     assert is_public(f"::ffff:{address}") == is_public(f"64:ff9b::{address}") == is_public(str(address))
+
+
+def test_a_signed_url_arrives_as_written_and_a_long_reply_header_is_no_failure():
+    def answer(handler):
+        later = formatdate(time.time() + 3600, usegmt=True)
+        head = f"HTTP/1.1 200 OK\r\nSet-Cookie: {'a' * 12_000}\r\nRetry-After: {later}\r\nContent-Length: 0\r\n\r\n"
+        handler.wfile.write(head.encode())
+
+    with Receiver(answer) as receiver:
+        url = receiver.url.replace("//", "//user:p%40ss@") + "//a%3Ab/é?scope=%2Frun%3F&sig=%7e%3d#here"
+        attempt, wait = exchange(url, webhook_allow_hosts=("127.0.0.1",))
+    (got,) = receiver.received
+    assert got.path.lstrip("/") == "a%3Ab/%C3%A9?scope=%2Frun%3F&sig=%7e%3d"
+    assert got.headers["Authorization"] == "Basic " + b64encode(b"user:p@ss").decode()
+    assert (attempt.status, 3000 < wait <= 3600) == (200, True)
+
+
+def test_a_parsed_body_and_a_missing_secret_are_named():
+    headers = {"webhook-id": "a", "webhook-timestamp": str(int(time.time())), "webhook-signature": ""}
+    with pytest.raises(InputError, match="not as parsed JSON"):
+        verify_webhook({}, headers, "whsec_AAAA")
+    with pytest.raises(InputError, match="not a webhook secret"):
+        verify_webhook("{}", headers, None)
 
 
 def test_a_huge_timestamp_is_no_crash():
