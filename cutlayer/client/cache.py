@@ -1,7 +1,6 @@
-"""What a device keeps: bundles by id, and the newest statement that it has verified for each model."""
+"""What a device keeps for a model: the newest statement that it has verified, and that statement's bundle."""
 
-import hashlib
-import time
+import contextlib
 from pathlib import Path
 
 import msgspec
@@ -16,37 +15,36 @@ MOST_BUNDLE_BYTES = 1 << 30
 
 
 class Cache:
-    def __init__(self, folder: Path, transport: Transport) -> None:
-        self.folder = folder / "1"
+    def __init__(self, root: Path, transport: Transport, model: str) -> None:
+        self.folder = root / "1" / digest(f"{transport.url} {model}".encode())
         self.transport = transport
 
-    def statement(self, model: str) -> Signed | None:
-        try:
-            return msgspec.json.decode(self._statement_path(model).read_bytes(), type=Signed)
-        except (FileNotFoundError, msgspec.DecodeError):
-            return None
+    def statement(self) -> Signed | None:
+        with contextlib.suppress(msgspec.DecodeError):
+            return msgspec.json.decode(_read(self.folder / "statement"), type=Signed)
+        return None
 
-    def keep(self, model: str, signed: Signed) -> None:
-        write_atomically(self._statement_path(model), msgspec.json.encode(signed))
+    def keep(self, signed: Signed, bundle_id: str) -> None:
+        """Store a newer statement, and drop the bundles that it replaces."""
+        write_atomically(self.folder / "statement", msgspec.json.encode(signed))
+        for path in [*self.folder.glob("*.bundle"), *self.folder.glob("*.part")]:
+            if path.stem != bundle_id:
+                path.unlink(missing_ok=True)
 
     def bundle(self, bundle_id: str) -> bytes:
         """The bundle with this SHA-256, from the disk or the server."""
         path = self.folder / f"{bundle_id}.bundle"
-        if path.exists() and digest(data := path.read_bytes()) == bundle_id:
+        if digest(data := _read(path)) == bundle_id:
             return data
         part = path.with_suffix(".part")
-        resumed = part.exists()
-        data = self._download(bundle_id, part)
-        if resumed and digest(data) != bundle_id:
-            # The fault may lie in the part from before.
-            data = self._download(bundle_id, part)
-        if digest(data) != bundle_id:
-            raise TrustError("The bundle's hash is not the one that the publisher signed. It was not run.")
-        write_atomically(path, data)
-        return data
+        # After a download that resumed, the fault may lie in the part, which other processes write to as well.
+        for start in dict.fromkeys([_read(part), b""]):
+            if digest(data := self._download(bundle_id, part, bytearray(start))) == bundle_id:
+                write_atomically(path, data)
+                return data
+        raise TrustError("The bundle's hash is not the one that the publisher signed. It was not run.")
 
-    def _download(self, bundle_id: str, part: Path) -> bytes:
-        data = bytearray(part.read_bytes() if part.exists() else b"")
+    def _download(self, bundle_id: str, part: Path, data: bytearray) -> bytes:
         # A large bundle on a slow network may take long, so the deadline counts from the last progress.
         deadline, furthest = self.transport.deadline(), len(data)
 
@@ -77,10 +75,9 @@ class Cache:
         part.unlink(missing_ok=True)
         return bytes(data)
 
-    def _statement_path(self, model: str) -> Path:
-        return self.folder / f"{hashlib.sha256(f'{self.transport.url} {model}'.encode()).hexdigest()}.statement"
 
-
-def offline_deadline(transport: Transport) -> float:
-    """With a model in the cache, a device waits only this long for the server before it goes on without."""
-    return min(transport.deadline(), time.monotonic() + 2)
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""

@@ -9,6 +9,7 @@ import platformdirs
 
 from cutlayer.client import job
 from cutlayer.client.cache import Cache
+from cutlayer.client.loader import Loader
 from cutlayer.client.model import Model
 from cutlayer.client.transport import Transport
 from cutlayer.errors import InputError
@@ -43,8 +44,7 @@ class Client:
         self._transport = Transport(url or os.environ.get("CUTLAYER_URL") or "http://127.0.0.1:8000", key, timeout)
         self._publishers = parse_publishers(publisher or os.environ.get("CUTLAYER_PUBLISHER", ""))
         self._max_bits = max_bits
-        folder = cache or os.environ.get("CUTLAYER_CACHE") or platformdirs.user_cache_path("cutlayer")
-        self._cache = Cache(Path(folder), self._transport)
+        self._cache = Path(cache or os.environ.get("CUTLAYER_CACHE") or platformdirs.user_cache_path("cutlayer"))
 
     def model(self, name: str, *, max_bits: float | None = None) -> Model:
         """Fetch a model's statement and bundle, verify both, and run the bundle's self-test."""
@@ -53,7 +53,8 @@ class Client:
                 "There is no publisher to verify the model against. "
                 "Pass one or set CUTLAYER_PUBLISHER; `cutlayer keys create` shows it."
             )
-        return Model(name, self._cache, self._publishers, self._max_bits if max_bits is None else max_bits)
+        cache = Cache(self._cache, self._transport, name)
+        return Model(Loader(name, cache, self._publishers, self._max_bits if max_bits is None else max_bits))
 
     def job(self, job_id: str) -> job.Job:
         """Pick up a job by its id."""

@@ -1,6 +1,5 @@
 """A job as the client sees it."""
 
-import math
 import time
 from datetime import datetime
 from urllib.parse import quote
@@ -9,10 +8,6 @@ import msgspec
 
 from cutlayer.client.transport import Transport
 from cutlayer.errors import JobError, ServiceError, WaitTimeout
-
-LONGEST_WAIT = 25
-# Time for the answer to a wait to come back.
-GRACE_SECONDS = 2
 
 
 class Scored(msgspec.Struct, frozen=True, gc=False):
@@ -49,7 +44,7 @@ class Job(msgspec.Struct, dict=True):
             asked = time.monotonic()
             if asked >= deadline:
                 raise WaitTimeout(f"Job {self.id} is still {self.status}. Wait again, or pick it up later by its id.")
-            self._update("GET", "", deadline + GRACE_SECONDS, prefer(deadline))
+            self._update("GET", "", deadline, wait=True)
             # A server with too many parked requests answers at once, and must not be asked again as quickly.
             if self.ended_at is None:
                 time.sleep(max(0, min(asked + 1, deadline) - time.monotonic()))
@@ -80,8 +75,8 @@ class Job(msgspec.Struct, dict=True):
         transport: Transport = self.__dict__["transport"]
         return transport
 
-    def _update(self, method: str, query: str, deadline: float, headers: dict[str, str] | None = None) -> "Job":
-        latest = self._transport.request(method, path(self.id) + query, Job, deadline=deadline, headers=headers)
+    def _update(self, method: str, query: str, deadline: float, wait: bool = False) -> "Job":
+        latest = self._transport.request(method, path(self.id) + query, Job, deadline=deadline, wait=wait)
         for name in self.__struct_fields__:
             setattr(self, name, getattr(latest, name))
         return self
@@ -89,10 +84,6 @@ class Job(msgspec.Struct, dict=True):
 
 def path(job_id: str) -> str:
     return f"/v1/jobs/{quote(job_id, safe='')}"
-
-
-def prefer(deadline: float) -> dict[str, str]:
-    return {"Prefer": f"wait={min(max(math.floor((deadline - time.monotonic()) * 10) / 10, 0), LONGEST_WAIT):g}"}
 
 
 def bind(job: Job, transport: Transport) -> Job:

@@ -1,44 +1,31 @@
 """A model on the device: its verified extractor, and the jobs that it submits."""
 
 import itertools
+import re
 import secrets
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.parse import quote, urlencode
+from typing import Any
+from urllib.parse import urlencode
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-
-from cutlayer.bundle import Bundle
-from cutlayer.client.cache import Cache, offline_deadline
-from cutlayer.client.job import GRACE_SECONDS, Job, Result, bind, prefer
-from cutlayer.client.transport import RETRIED
-from cutlayer.errors import InputError, ServiceError, TrustError
+from cutlayer.client.job import Job, Result, bind
+from cutlayer.client.loader import Loaded, Loader
+from cutlayer.errors import InputError, ServiceError
 from cutlayer.extractor import Extractor
-from cutlayer.signing import Signed, Statement, verify
 from cutlayer.wire import Array
 
 JOB_ROWS, JOB_BYTES, JOB_SCORES, JOBS_IN_FLIGHT = 256, 1 << 20, 50_000, 4
 
 
-class Loaded(NamedTuple):
-    statement: Statement
-    extractor: Extractor
-
-
 class Model:
-    def __init__(self, name: str, cache: Cache, publishers: Sequence[Ed25519PublicKey], max_bits: float | None) -> None:
-        self.name = name
-        self._path = f"/v1/models/{quote(name, safe='')}"
-        self._cache = cache
-        self._transport = cache.transport
-        self._publishers = publishers
-        self._max_bits = max_bits
-        self._lock = threading.Lock()
-        self._loaded = self._load(offline=True)
+    def __init__(self, loader: Loader) -> None:
+        self.name = loader.name
+        self._loader = loader
+        self._transport = loader.transport
+        self._lock = threading.RLock()
+        self._loaded = loader.load()
 
     @property
     def extractor(self) -> Extractor:
@@ -51,12 +38,13 @@ class Model:
 
     @property
     def verdict(self) -> str:
-        """What the publisher's audit found: pass, inconclusive or unmeasured."""
+        """What the publisher's audit found: pass, fail, inconclusive or unmeasured."""
         return self._loaded.statement.verdict
 
     def refresh(self) -> None:
         """Take up the model's newest extractor."""
-        self._loaded = self._load(offline=False)
+        with self._lock:
+            self._loaded = self._loader.load(self._loaded)
 
     def extract(self, samples: Iterable[Any]) -> Array:
         """The features that `submit` would send. This needs no network."""
@@ -70,10 +58,8 @@ class Model:
         self, samples: Iterable[Any], *, head: str | None = None, top_k: int = 5, timeout: float | None = None
     ) -> Iterator[Result]:
         """A result for each sample, in order. They go as many-row jobs, several at once; `timeout` is for each job."""
-        source, rows = (
-            iter(_several(samples)),
-            max(1, min(JOB_ROWS, JOB_BYTES // self.extractor.features.row_bytes, JOB_SCORES // max(top_k, 1))),
-        )
+        source = iter(_several(samples))
+        rows = max(1, min(JOB_ROWS, JOB_BYTES // self.extractor.features.row_bytes, JOB_SCORES // max(top_k, 1)))
         flying: deque[Future[list[Result]]] = deque()
         with ThreadPoolExecutor(JOBS_IN_FLIGHT) as threads:
             while chunk := list(itertools.islice(source, rows)):
@@ -102,28 +88,30 @@ class Model:
 
     def _results(self, samples: list[Any], options: dict[str, Any], timeout: float | None) -> list[Result]:
         job, left = self._send(samples, options, None, timeout, wait=True)
-        return job.wait(left).results or []
+        results = job.wait(left).results or []
+        if len(results) != len(samples):
+            raise ServiceError(f"The server gave {len(results)} results for {len(samples)} samples.", 200, "garbled")
+        return results
 
     def _send(
         self, samples: list[Any], options: dict[str, Any], key: str | None, timeout: float | None, wait: bool
     ) -> tuple[Job, float]:
         """Submit samples. Returns the job, and the seconds that are left of the timeout."""
+        if key is not None and not re.fullmatch("[ -~]{1,255}", key):
+            raise InputError("idempotency_key must be 1 to 255 characters of ASCII.")
+        if not samples:
+            raise InputError("A job needs one or more samples.")
         # A timeout may still have stored the job, so every try carries the same key.
         headers = {"Content-Type": "application/octet-stream", "Idempotency-Key": key or secrets.token_hex(16)}
         given = {name: value for name, value in options.items() if value is not None}
         while True:
             loaded = self._loaded
             body = loaded.extractor.features.encode(loaded.extractor.extract(samples))
-            path = f"{self._path}/jobs?{urlencode({'extractor': loaded.statement.extractor, **given})}"
+            path = f"{self._loader.path}/jobs?{urlencode({'extractor': loaded.statement.extractor, **given})}"
             deadline = self._transport.deadline(timeout)
             try:
                 job = self._transport.request(
-                    "POST",
-                    path,
-                    Job,
-                    body=body,
-                    headers=headers | prefer(deadline) if wait else headers,
-                    deadline=deadline + GRACE_SECONDS * wait,
+                    "POST", path, Job, body=body, headers=headers, deadline=deadline, wait=wait
                 )
                 return bind(job, self._transport), deadline - self._transport.deadline(0)
             except ServiceError as error:
@@ -136,47 +124,9 @@ class Model:
                 self.refresh()
             return self._loaded.statement.extractor != stale.statement.extractor
 
-    def _load(self, offline: bool) -> Loaded:
-        known = self._known()
-        try:
-            deadline = offline_deadline(self._transport) if known and offline else self._transport.deadline()
-            signed = self._transport.request("GET", self._path, Signed, deadline=deadline)
-        except ServiceError as error:
-            if known and offline and error.status in {None, *RETRIED}:
-                return self._open(known)
-            raise
-        statement = verify(signed, self._publishers, self.name)
-        if known and statement.sequence < known.sequence:
-            raise TrustError(
-                f'The server offers an older sequence of "{self.name}" than this device has seen. '
-                "If its data was restored, the publisher must run `cutlayer models promote`."
-            )
-        loaded = self._open(statement)
-        if statement != known:
-            self._cache.keep(self.name, signed)
-        return loaded
-
-    def _known(self) -> Statement | None:
-        signed = self._cache.statement(self.name)
-        try:
-            return verify(signed, self._publishers, self.name) if signed else None
-        except TrustError:
-            # It was signed by a key that this app no longer pins.
-            return None
-
-    def _open(self, statement: Statement) -> Loaded:
-        if self._max_bits is not None and statement.bits > self._max_bits:
-            raise TrustError(
-                f'"{self.name}" sends {statement.bits:g} bits a sample, but max_bits is {self._max_bits:g}.'
-            )
-        bundle = Bundle.read(self._cache.bundle(statement.extractor))
-        if bundle.manifest.features.bits > statement.bits + 1e-6:
-            raise TrustError(f'The bundle of "{self.name}" sends more bits than its statement says.')
-        return Loaded(statement, Extractor(bundle))
-
 
 def _several(samples: Iterable[Any]) -> Iterable[Any]:
-    # Each of these can be iterated, but would be taken apart into letters or keys.
-    if isinstance(samples, str | bytes | dict | Path):
+    # These can be iterated, but would be taken apart into letters or keys.
+    if isinstance(samples, str | bytes | dict) or not isinstance(samples, Iterable | Sized):
         raise InputError("This takes a list of samples. For one sample, put it in a list or use predict().")
     return samples

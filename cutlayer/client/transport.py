@@ -1,7 +1,9 @@
 """HTTP for the client: kept-alive connections, retries with jitter, and a deadline on everything."""
 
 import contextlib
+import math
 import random
+import re
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -13,8 +15,13 @@ from cutlayer.errors import InputError, ServiceError
 
 Answer = TypeVar("Answer")
 RETRIED = {408, 429, 500, 502, 503, 504}
-# Longer than the longest wait that a server grants.
+LONGEST_WAIT = 25
+# Time for the answer to a wait to come back.
+GRACE_SECONDS = 2
+# Longer than the longest wait.
 SILENCE_SECONDS = 35
+CONNECT_SECONDS = 10
+SLOWEST_BYTES_A_SECOND = 2000
 
 
 class _Problem(msgspec.Struct):
@@ -50,11 +57,15 @@ class Transport:
         deadline: float,
         body: bytes | None = None,
         headers: dict[str, str] | None = None,
+        wait: bool = False,
     ) -> Answer:
-        """Call the server until it answers, and return the answer as `kind`."""
+        """Call the server until it answers as `kind`. With `wait`, it may hold the call until the job ends."""
+        limit = deadline + GRACE_SECONDS * wait
 
         def attempt() -> Answer:
-            with self.open(method, path, deadline, body, headers) as chunks:
+            left = min(max(math.floor((deadline - time.monotonic()) * 10) / 10, 0), LONGEST_WAIT)
+            prefer = {"Prefer": f"wait={left:g}"} if wait else {}
+            with self.open(method, path, limit, body, (headers or {}) | prefer) as chunks:
                 data = b"".join(chunks)
             try:
                 return msgspec.json.decode(data or b"null", type=kind)
@@ -63,7 +74,7 @@ class Transport:
                     f"{self.url} did not answer as a cutlayer server: {error}.", 200, "garbled"
                 ) from None
 
-        return self.persist(attempt, lambda: deadline)
+        return self.persist(attempt, lambda: limit)
 
     def persist(self, attempt: Callable[[], Answer], deadline: Callable[[], float]) -> Answer:
         ceiling, renewed = 0.05, False
@@ -87,20 +98,23 @@ class Transport:
     ) -> Iterator["Body"]:
         """Make one request, and give its body in pieces."""
         try:
-            key = self._key = (self._key or (self._renew() if self._renew else "")).strip()
+            key = self._key = self._key or (self._renew() if self._renew else "")
         except (OSError, urllib3.exceptions.HTTPError) as error:
             # A device that is offline cannot reach the app's backend either, and must still fall back on its cache.
             raise Retry(f"No token could be fetched: {error}") from error
-        if not (key.isascii() and key.isprintable()):
-            raise InputError("The key holds characters that no key has. Copy it again.")
+        if not (isinstance(key, str) and re.fullmatch(r"\s*[!-~]+\s*", key)):
+            self._key = None if self._renew else key
+            raise InputError("The key is not text, or holds characters that no key has. Copy it again.")
         left = max(deadline - time.monotonic(), 0.01)
+        # urllib3 sends the whole body under its timeout for connecting.
+        sending = CONNECT_SECONDS + len(body or b"") / SLOWEST_BYTES_A_SECOND
         try:
             response = self._pool.request(
                 method,
                 self.url + path,
                 body=body,
-                headers={"Authorization": f"Bearer {key}", **(headers or {})},
-                timeout=urllib3.Timeout(connect=min(left, 10), read=min(left, SILENCE_SECONDS)),
+                headers={"Authorization": f"Bearer {key.strip()}", **(headers or {})},
+                timeout=urllib3.Timeout(connect=min(left, sending), read=min(left, SILENCE_SECONDS)),
                 redirect=False,
                 preload_content=False,
                 decode_content=False,

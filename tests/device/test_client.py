@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import shutil
 import socket
 import time
@@ -9,9 +10,13 @@ import msgspec
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from PIL import Image
+from typer.testing import CliRunner
 
 from cutlayer import Client
-from cutlayer.errors import InputError, JobError, ServiceError, TrustError, WaitTimeout
+from cutlayer.cli import cli
+from cutlayer.client import transport
+from cutlayer.errors import CutlayerError, InputError, JobError, ServiceError, TrustError, WaitTimeout
 from cutlayer.signing import public_text
 from tests.support.network import Proxy, Receiver
 from tests.support.releases import Direct
@@ -60,7 +65,7 @@ def test_what_the_publisher_did_not_sign_is_refused_before_anything_runs(live, a
     flip = (lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:]) if attack == "byte" else (lambda data: data)
     with (
         fake_server(live, document, flip) as server,
-        mock.patch("cutlayer.client.model.Bundle.read") as read,
+        mock.patch("cutlayer.client.loader.Bundle.read") as read,
         pytest.raises(TrustError),
     ):
         live.client(server.url, max_bits=191 if attack == "bits" else 192).model("m")
@@ -106,6 +111,31 @@ def test_the_cache_works_offline_and_mends_itself(live, tmp_path):
         model.predict(np.ones(12))
 
 
+def test_a_refresh_loads_only_a_new_extractor_and_drops_the_old(live, float_release, other_release, tmp_path):
+    live.publish(float_release, "renewed")
+    model = live.client(cache=tmp_path).model("renewed")
+    before = model.extractor
+    model.refresh()
+    assert model.extractor is before
+    newer = live.publish(other_release, "renewed")
+    model.refresh()
+    assert [path.stem for path in tmp_path.rglob("*.bundle")] == [newer.extractor]
+
+
+def test_an_upload_may_take_longer_than_connecting_may(monkeypatch):
+    def read_late(handler):
+        time.sleep(0.5)
+        handler.rfile.read(int(handler.headers["Content-Length"]))
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n7")
+
+    monkeypatch.setattr(transport, "CONNECT_SECONDS", 0.1)
+    with Receiver() as server:
+        server.RequestHandlerClass.do_POST = read_late
+        link = transport.Transport(server.url, "key", 20)
+        # More than the sockets' buffers hold.
+        assert link.request("POST", "/", int, body=bytes(32 << 20), deadline=link.deadline()) == 7
+
+
 def test_a_lost_answer_is_retried_as_the_same_job(live):
     lost = []
 
@@ -118,6 +148,26 @@ def test_a_lost_answer_is_retried_as_the_same_job(live):
         job = live.client(proxy.url).model("m").submit([np.ones(12)])
     assert [job.id.encode() in data for data in lost] == [True, True]
     assert live.client().job(job.id).wait().results
+
+
+def test_an_answer_without_its_results_is_named(live):
+    def empty(data, upward):
+        return re.sub(rb'"results":\[.*\]', lambda found: b'"results":[]'.ljust(len(found[0])), data)
+
+    with Proxy(live.port, empty) as proxy, pytest.raises(ServiceError, match="0 results for 1"):
+        live.client(proxy.url).model("m").predict(np.ones(12))
+
+
+def test_a_repeated_wait_asks_only_for_the_time_that_is_left():
+    def busy_once(handler):
+        time.sleep(0.2)
+        return 503 if len(handler.server.received) == 1 else 200
+
+    with Receiver(busy_once) as server:
+        link = transport.Transport(server.url, "key", 20)
+        link.request("GET", "/", type(None), deadline=link.deadline(), wait=True)
+    first, second = (float(got.headers["Prefer"].removeprefix("wait=")) for got in server.received)
+    assert second < first <= 20
 
 
 def test_retry_after_is_honoured_and_every_call_has_a_deadline(live):
@@ -147,7 +197,7 @@ def test_an_expired_token_is_renewed_through_the_callback(live):
     assert job.wait().status == "succeeded"
     assert len(issued) > before
     with pytest.raises(ServiceError, match="unknown"):
-        live.client(key=lambda: "never valid").model("m")
+        live.client(key=lambda: "never-valid").model("m")
 
 
 def test_wait_cancel_and_erase(live, float_release):
@@ -176,25 +226,47 @@ def test_predict_on_the_command_line(live, coded_release, tmp_path):
     _, samples, labels = coded_release
     np.save(tmp_path / "one.npy", samples[0])
     np.save(tmp_path / "many.npy", samples[1:4])
+    np.save(tmp_path / "nan.npy", [samples[0], samples[1] * np.nan])
     env = {"CUTLAYER_KEY": live.key, "CUTLAYER_PUBLISHER": live.publisher}
     results = live.cli("predict", "coded", tmp_path / "one.npy", tmp_path / "many.npy", "--json", **env)
     assert [(result["row"], result["label"]) for result in results] == list(zip([0, 0, 1, 2], labels, strict=False))
     one = shutil.copy(tmp_path / "one.npy", tmp_path / "new\nline.npy")
-    assert live.cli("predict", "coded", one, **env).count("\n") == 1
+
+    def predict(*words, **change):
+        return CliRunner().invoke(cli, ["predict", *map(str, words)], env=live.env | env | change)
+
+    assert predict("coded", one).stdout.count("\n") == 1
     for words, change, cause in [
         (["nope", one], {}, 'no model "nope"'),
         (["coded", tmp_path / "gone.npy"], {}, "no such file"),
+        (["coded", tmp_path], {}, "is a folder"),
+        (["coded", one, tmp_path / "nan.npy", one], {}, "nan.npy:1: The sample holds NaN"),
         (["m", one], {}, "shape"),
         (["coded", one], {"CUTLAYER_KEY": ""}, "CUTLAYER_KEY"),
         (["coded", one], {"CUTLAYER_PUBLISHER": ""}, "CUTLAYER_PUBLISHER"),
         (["coded", one, "--timeout", 0.2], {"CUTLAYER_URL": f"http://127.0.0.1:{free_port()}"}, "cannot be reached"),
     ]:
-        assert cause in live.cli("predict", *words, check=False, **env | change)
+        error = predict(*words, **change).exception
+        assert isinstance(error, CutlayerError)
+        assert cause in str(error)
 
 
 def test_mistakes_in_the_call_are_named(live):
-    with pytest.raises(InputError, match="list of samples"):
-        live.client().model("m").submit("photo.jpg")
+    model = live.client().model("m")
+    for samples, options, cause in [
+        ("photo.jpg", {}, "list of samples"),
+        (Image.new("L", (8, 8)), {}, "list of samples"),
+        ([], {}, "one or more"),
+        ([np.ones(12)], {"idempotency_key": "注文"}, "ASCII"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            model.submit(samples, **options)
+    with pytest.raises(InputError, match="not text"):
+        live.client(key=live.client().create_token).model("m")
+    with pytest.raises(InputError, match="CUTLAYER_CACHE"):
+        live.client(cache=live.log).model("m")
+    with pytest.raises(TrustError, match="max_bits is nan"):
+        live.client(max_bits=float("nan")).model("m")
     with pytest.raises(InputError, match="http://"):
         Client("localhost:8000", "key")
     with pytest.raises(InputError, match="clp_"):

@@ -1,0 +1,82 @@
+"""From a model's name to an extractor that may be trusted."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+from urllib.parse import quote
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from cutlayer.bundle import Bundle
+from cutlayer.client.cache import Cache
+from cutlayer.client.transport import RETRIED
+from cutlayer.errors import InputError, ServiceError, TrustError
+from cutlayer.extractor import Extractor
+from cutlayer.signing import Signed, Statement, verify
+
+# With a model in the cache, a device waits only this long for the server before it goes on without.
+OFFLINE_SECONDS = 2
+
+
+class Loaded(NamedTuple):
+    statement: Statement
+    extractor: Extractor
+
+
+class Loader:
+    def __init__(self, name: str, cache: Cache, publishers: Sequence[Ed25519PublicKey], max_bits: float | None) -> None:
+        self.name = name
+        self.path = f"/v1/models/{quote(name, safe='')}"
+        self.cache = cache
+        self.transport = cache.transport
+        self.publishers = publishers
+        self.max_bits = max_bits
+
+    def load(self, current: Loaded | None = None) -> Loaded:
+        """The newest extractor. A first load, with no `current`, makes do with the cache when the server is away."""
+        try:
+            return self._load(current)
+        except OSError as error:
+            # Going on without it would forget the newest sequence, and so accept an older extractor.
+            raise InputError(f"The cache cannot be used: {error}. Name another folder in CUTLAYER_CACHE.") from None
+
+    def _load(self, current: Loaded | None) -> Loaded:
+        known = self._known()
+        fallback = None if current else known
+        try:
+            deadline = self.transport.deadline(min(self.transport.timeout, OFFLINE_SECONDS) if fallback else None)
+            signed = self.transport.request("GET", self.path, Signed, deadline=deadline)
+        except ServiceError as error:
+            if fallback and error.status in {None, *RETRIED}:
+                return self._open(fallback, None)
+            raise
+        statement = verify(signed, self.publishers, self.name)
+        if statement.sequence < max(known.sequence if known else 0, current.statement.sequence if current else 0):
+            raise TrustError(
+                f'The server offers an older sequence of "{self.name}" than this device has seen. '
+                "If its data was restored, the publisher must run `cutlayer models promote`."
+            )
+        loaded = self._open(statement, current)
+        # Read again, since another process may have seen a newer one during the download.
+        if not (known := self._known()) or statement.sequence > known.sequence:
+            self.cache.keep(signed, statement.extractor)
+        return loaded
+
+    def _known(self) -> Statement | None:
+        signed = self.cache.statement()
+        try:
+            return verify(signed, self.publishers, self.name) if signed else None
+        except TrustError:
+            # It was signed by a key that this app no longer pins.
+            return None
+
+    def _open(self, statement: Statement, current: Loaded | None) -> Loaded:
+        if self.max_bits is not None and not statement.bits <= self.max_bits:
+            raise TrustError(
+                f'"{self.name}" sends {statement.bits:g} bits a sample, but max_bits is {self.max_bits:g}.'
+            )
+        if current and current.statement.extractor == statement.extractor:
+            return Loaded(statement, current.extractor)
+        bundle = Bundle.read(self.cache.bundle(statement.extractor))
+        if bundle.manifest.features.bits > statement.bits + 1e-6:
+            raise TrustError(f'The bundle of "{self.name}" sends more bits than its statement says.')
+        return Loaded(statement, Extractor(bundle))
