@@ -19,3 +19,13 @@ export function parse<T>(schema: v.GenericSchema<unknown, T>, data: Uint8Array):
   if (parsed.success) return parsed.output;
   throw new Error(`${v.getDotPath(parsed.issues[0]) ?? "the document"}: ${parsed.issues[0].message}`);
 }
+
+export function join(chunks: Bytes[]): Bytes {
+  const data = new Uint8Array(chunks.reduce((size, chunk) => size + chunk.length, 0));
+  let at = 0;
+  for (const chunk of chunks) {
+    data.set(chunk, at);
+    at += chunk.length;
+  }
+  return data;
+}

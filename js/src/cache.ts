@@ -1,7 +1,9 @@
-/** What a device keeps: bundles by id, and the newest statement that it has verified for each model. */
+/** What a device keeps for a model: the newest statement that it has verified, and that statement's bundle. */
 
-import { type Bytes, digest, parse, utf8 } from "./bytes.js";
-import { ServiceError, TrustError } from "./errors.js";
+import { sha256 } from "@noble/hashes/sha2.js";
+import { bytesToHex } from "@noble/hashes/utils.js";
+import { type Bytes, digest, join, parse, utf8 } from "./bytes.js";
+import { InputError, reason, ServiceError, TrustError } from "./errors.js";
 import { type Signed, signedSchema } from "./signing.js";
 import type { Storage } from "./storage.js";
 import type { Call, Transport } from "./transport.js";
@@ -11,14 +13,24 @@ const PART_BYTES = 1 << 20;
 
 export type OnProgress = (bytes: number) => void;
 
+/** Going on without its statements, a device would forget the newest sequence and accept an older extractor. */
+function unusable(error: unknown): never {
+  throw new InputError(`The storage cannot be used: ${reason(error)}. Make room, or pass another as \`storage\`.`);
+}
+
 export class Cache {
+  private readonly prefix: string;
+
   constructor(
     private readonly storage: Storage,
     private readonly transport: Transport,
-  ) {}
+    model: string,
+  ) {
+    this.prefix = bytesToHex(sha256(utf8(`${transport.url} ${model}`))).slice(0, 32);
+  }
 
-  async statement(model: string): Promise<Signed | undefined> {
-    const data = await this.storage.get(await this.statementName(model));
+  async statement(): Promise<Signed | undefined> {
+    const data = await this.storage.get(`${this.prefix}.statement`).catch(unusable);
     try {
       return data && parse(signedSchema, data);
     } catch {
@@ -26,19 +38,24 @@ export class Cache {
     }
   }
 
-  async keep(model: string, signed: Signed): Promise<void> {
-    await this.storage.set(await this.statementName(model), utf8(JSON.stringify(signed)));
+  async keep(signed: Signed): Promise<void> {
+    await this.storage.set(`${this.prefix}.statement`, utf8(JSON.stringify(signed))).catch(unusable);
+  }
+
+  drop(id: string): Promise<void> {
+    return this.storage.delete(`${this.prefix}.${id}.bundle`);
   }
 
   /** The bundle with this SHA-256, from storage or the server. */
   async bundle(id: string, onProgress?: OnProgress): Promise<Bytes> {
-    const kept = await this.storage.get(`${id}.bundle`);
+    const name = `${this.prefix}.${id}.bundle`;
+    const kept = await this.storage.get(name);
     if (kept && (await digest(kept)) === id) return kept;
     // After a download that resumed, the fault may lie in the part from before.
     for (let tries = (await this.storage.get(`${id}.0.part`)) ? 2 : 1; tries > 0; tries--) {
       const data = await this.download(id, onProgress);
       if ((await digest(data)) !== id) continue;
-      await this.save(`${id}.bundle`, data);
+      await this.save(name, data);
       return data;
     }
     throw new TrustError("The bundle's hash is not the one that the publisher signed. It was not run.");
@@ -97,18 +114,4 @@ export class Cache {
   private save(name: string, data: Bytes): Promise<void> {
     return this.storage.set(name, data).catch(() => {});
   }
-
-  private async statementName(model: string): Promise<string> {
-    return `${await digest(utf8(`${this.transport.url} ${model}`))}.statement`;
-  }
-}
-
-function join(chunks: Bytes[]): Bytes {
-  const data = new Uint8Array(chunks.reduce((size, chunk) => size + chunk.length, 0));
-  let at = 0;
-  for (const chunk of chunks) {
-    data.set(chunk, at);
-    at += chunk.length;
-  }
-  return data;
 }

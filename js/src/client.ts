@@ -13,7 +13,7 @@ import { type Key, Transport } from "./transport.js";
 
 export interface ClientOptions {
   url: string;
-  /** A server key, a token, or a function that returns a token, which is called again when that expires. */
+  /** A server key, a token, or a function that gives or fetches a token, and is called again when that expires. */
   key: Key;
   /** One public key or several. Only `model()` needs it. */
   publisher?: string | readonly string[];
@@ -65,7 +65,7 @@ export class Client {
     if (!runtime?.InferenceSession) {
       throw new InputError('There is no ONNX runtime. Pass `runtime`: import * as runtime from "onnxruntime-web".');
     }
-    const cache = new Cache(storage ?? defaultStorage(), transport);
+    const cache = new Cache(storage ?? defaultStorage(), transport, name);
     const source = { name, transport, cache, publishers, runtime, maxBits, onProgress };
     return new Model(source, await load(source));
   }

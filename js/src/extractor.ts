@@ -23,6 +23,7 @@ interface Session {
 export class Extractor {
   // Some runtimes cannot run a session twice at once, and none can release one that is running.
   private turn: Promise<unknown> = Promise.resolve();
+  private released?: Promise<void>;
 
   private constructor(
     readonly input: Input,
@@ -78,7 +79,8 @@ export class Extractor {
 
   /** Free the runtime's memory, which the garbage collector cannot see. */
   release(): Promise<void> {
-    return this.inTurn(() => this.session.release());
+    this.released ??= this.inTurn(() => this.session.release());
+    return this.released;
   }
 
   private inTurn<T>(work: () => Promise<T>): Promise<T> {
@@ -88,6 +90,7 @@ export class Extractor {
   }
 
   private async values(feeds: Feeds): Promise<Float32Array> {
+    if (this.released) throw new InputError("The model has been released. Load it again with `client.model()`.");
     const tensors = Object.entries(feeds).map(([name, { dtype, data, shape }]) => [
       name,
       new this.runtime.Tensor(dtype as never, data as never, shape),

@@ -4,7 +4,6 @@ import * as v from "valibot";
 import { JobError, ServiceError, WaitTimeout } from "./errors.js";
 import { type Call, sleep, type Transport } from "./transport.js";
 
-const LONGEST_WAIT_SECONDS = 25;
 // Time for the answer to a wait to come back.
 const GRACE_MS = 2000;
 
@@ -36,11 +35,11 @@ export type JobDocument = v.InferOutput<typeof jobSchema>;
 export const jobPath = (id: string): string => `/v1/jobs/${encodeURIComponent(id)}`;
 
 /** A call that the server may hold open until the job ends, or until the deadline. */
-export function waiting(call: Call): Call {
-  const seconds = Math.floor((call.deadline - performance.now()) / 100) / 10;
-  const Prefer = `wait=${Math.min(Math.max(seconds, 0), LONGEST_WAIT_SECONDS)}`;
-  return { ...call, headers: { ...call.headers, Prefer }, deadline: call.deadline + GRACE_MS };
-}
+export const waiting = (call: Call): Call => ({
+  ...call,
+  waitUntil: call.deadline,
+  deadline: call.deadline + GRACE_MS,
+});
 
 export class Job {
   // Truly private, so that logging a job or saving it as JSON cannot reveal the key.

@@ -50,12 +50,16 @@ export async function load(source: Source, current?: Loaded): Promise<Loaded> {
   }
   const loaded = await open(source, statement, current);
   // Read again, since another tab may have seen a newer one during the download.
-  if (statement.sequence > ((await newestKnown(source))?.sequence ?? -1)) await source.cache.keep(name, signed);
+  const kept = await newestKnown(source);
+  if (statement.sequence > (kept?.sequence ?? -1)) {
+    await source.cache.keep(signed);
+    if (kept && kept.extractor !== statement.extractor) await source.cache.drop(kept.extractor);
+  }
   return loaded;
 }
 
 async function newestKnown({ cache, publishers, name }: Source): Promise<Statement | undefined> {
-  const signed = await cache.statement(name);
+  const signed = await cache.statement();
   try {
     return signed && verify(signed, publishers, name);
   } catch (error) {

@@ -12,6 +12,8 @@ import { bitsOf, encode, type Features, rowBytes } from "./wire.js";
 
 const JOB_ROWS = 256;
 const JOB_BYTES = 1 << 20;
+// The server's limit on rows times topK.
+const JOB_SCORES = 50_000;
 const JOBS_IN_FLIGHT = 4;
 
 export interface PredictOptions {
@@ -83,7 +85,9 @@ export class Model {
   /** A result for each sample, in order. They go as many-row jobs, several at once. */
   async predictMany(samples: Iterable<Sample>, options: PredictOptions = {}): Promise<Result[]> {
     const all = [...several(samples)];
-    const rows = Math.max(1, Math.min(JOB_ROWS, Math.floor(JOB_BYTES / rowBytes(this.extractor.features))));
+    const most = Math.min(JOB_ROWS, JOB_BYTES / rowBytes(this.extractor.features), JOB_SCORES / (options.topK ?? 1));
+    // A topK that is no number must reach the server, which names it.
+    const rows = most >= 1 ? Math.floor(most) : 1;
     const parts: Result[][] = [];
     let next = 0;
     const lane = async () => {

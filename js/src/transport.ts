@@ -1,11 +1,10 @@
 /** HTTP for the client: retries with jitter, token renewal, and a deadline on everything. */
 
-import { concatBytes } from "@noble/hashes/utils.js";
 import * as v from "valibot";
-import { type Bytes, parse } from "./bytes.js";
+import { type Bytes, join, parse } from "./bytes.js";
 import { InputError, reason, ServiceError } from "./errors.js";
 
-export type Key = string | (() => string | Promise<string>);
+export type Key = string | (() => string | Response | Promise<string | Response>);
 
 export interface Call {
   method?: string;
@@ -13,10 +12,14 @@ export interface Call {
   body?: Bytes | string;
   /** On the clock of `performance.now()`. A download moves it on as it makes progress. */
   deadline: number;
+  /** The server may hold the call until then, if the job has not ended. */
+  waitUntil?: number;
 }
 
-// Longer than the longest wait that a server grants.
+const LONGEST_WAIT_SECONDS = 25;
+// Longer than the longest wait.
 const SILENCE_MS = 35_000;
+const SLOWEST_BYTES_A_MS = 2;
 const problemSchema = v.object({ type: v.string(), detail: v.string() });
 
 export const sleep = (ms: number): Promise<void> => new Promise((done) => setTimeout(done, Math.max(0, ms)));
@@ -52,7 +55,7 @@ export class Transport {
       const chunks: Bytes[] = [];
       for await (const { chunk } of this.stream(path, call)) chunks.push(chunk);
       try {
-        return parse(schema, concatBytes(...chunks));
+        return parse(schema, join(chunks));
       } catch (error) {
         throw new ServiceError(`${this.url} did not answer as a cutlayer server: ${reason(error)}.`, 200, "garbled");
       }
@@ -90,14 +93,14 @@ export class Transport {
       this.within(call, step).catch((error) => {
         throw error instanceof ServiceError
           ? error
-          : new ServiceError(`${this.url} cannot be reached: ${reason(error)}`);
+          : new ServiceError(`${this.url} cannot be reached: ${reason(error)}.${this.originHint()}`);
       });
     try {
       const response = await network(
         fetch(this.url + path, {
           method: call.method,
           body: call.body,
-          headers: { Authorization: `Bearer ${key}`, ...call.headers },
+          headers: { Authorization: `Bearer ${key}`, ...call.headers, ...prefer(call) },
           signal: controller.signal,
           redirect: "manual",
           credentials: "omit",
@@ -122,11 +125,19 @@ export class Transport {
   /** Calls that run at once share one token, and so one renewal. */
   private currentToken(): Promise<string> {
     this.token ??= (async () => {
-      const key = typeof this.key === "function" ? await this.key() : this.key;
+      const given = typeof this.key === "function" ? await this.key() : this.key;
+      const key = given instanceof Response ? await tokenIn(given) : given;
       if (typeof key === "string" && /^[!-~]+$/.test(key.trim())) return key.trim();
       throw new InputError("The key is not text, or holds characters that no key has. Copy it again.");
     })();
     return this.token;
+  }
+
+  /** A browser reports a refusal by CORS exactly as it does a network that is down. */
+  private originHint(): string {
+    const origin = globalThis.location?.origin;
+    if (!origin || this.url.startsWith(origin)) return "";
+    return ` If it is up, check that its CUTLAYER_CORS_ORIGINS lists ${origin}.`;
   }
 
   private forget(token: Promise<string>): void {
@@ -134,12 +145,30 @@ export class Transport {
   }
 
   private within<T>(call: Call, step: Promise<T>): Promise<T> {
-    const ms = Math.min(Math.max(call.deadline - performance.now(), 1), SILENCE_MS);
+    // fetch does not report an upload's progress, so a large one gets more time.
+    const silence = SILENCE_MS + (call.body?.length ?? 0) / SLOWEST_BYTES_A_MS;
+    const ms = Math.min(Math.max(call.deadline - performance.now(), 1), silence);
     return new Promise((resolve, reject) => {
       const timer = setTimeout(() => reject(new ServiceError(`${this.url} did not answer in time.`)), ms);
       step.then(resolve, reject).finally(() => clearTimeout(timer));
     });
   }
+}
+
+function prefer({ waitUntil }: Call): Record<string, string> {
+  if (waitUntil === undefined) return {};
+  const seconds = Math.floor((waitUntil - performance.now()) / 100) / 10;
+  return { Prefer: `wait=${Math.min(Math.max(seconds, 0), LONGEST_WAIT_SECONDS)}` };
+}
+
+/** A backend's error page must not pass for a token, nor keep the device from its cached model. */
+async function tokenIn(response: Response): Promise<string> {
+  if (response.ok) return response.text();
+  throw new ServiceError(
+    `No token could be fetched: the backend answered ${response.status}.`,
+    response.status,
+    "token",
+  );
 }
 
 function refusal({ status, headers }: Response, body: ArrayBuffer): ServiceError {

@@ -8,6 +8,7 @@ import { type TestContext, test } from "node:test";
 import { inspect } from "node:util";
 import * as ed25519 from "@noble/ed25519";
 import * as runtime from "onnxruntime-web";
+import type { Bytes } from "../src/bytes.js";
 import { Client, type ClientOptions, memoryStorage } from "../src/index.js";
 import { cases } from "./vectors.js";
 
@@ -75,7 +76,8 @@ for (const [name, resumed] of Object.entries<RequestListener>({
 test("a damaged cache is downloaded again, and a full disk is survived", async (context) => {
   const { client } = await serve(context);
   const storage = memoryStorage();
-  await storage.set(`${vector.id}.bundle`, new Uint8Array(9));
+  const damage = (name: string, data: Bytes) => storage.set(name, name.endsWith(".bundle") ? data.slice(9) : data);
+  await client({ storage: { ...storage, set: damage } }).model("m");
   const set = async (_: string, data: Uint8Array) => assert.ok(data.length < bundle.length);
   assert.equal((await client({ storage: { ...storage, set } }).model("m")).bits, 6);
 });
@@ -131,4 +133,38 @@ test("mistakes in a call are named", async (context) => {
   await assert.rejects(model.extract(new Float32Array(3)), /list of samples/);
   await assert.rejects(model.submit([]), /one or more samples/);
   await assert.rejects(model.predict([1, 2, 3e38]), /NaN or an infinity/);
+  await assert.rejects(model.predict(Float32Array.of(1, 2, Number.NaN)), /holds NaN/);
+  await Promise.all([model.release(), model.release()]);
+  await assert.rejects(model.predict([1, 2, 3]), /has been released/);
+  const storage = { ...memoryStorage(), set: () => Promise.reject(new Error("read-only")) };
+  await assert.rejects(client({ storage }).model("m"), { name: "InputError", message: /read-only/ });
+});
+
+test("predictMany keeps rows times topK within the server's limit", async (context) => {
+  const { state, client } = await serve(context);
+  state.job = (_, response) => response.writeHead(422).end();
+  const rows: number[] = [];
+  const onSend = ({ features }: { features: unknown[] }) => rows.push(features.length);
+  const model = await client().model("m");
+  await assert.rejects(model.predictMany(Array(60).fill([1, 2, 3]), { topK: 1000, onSend }), { status: 422 });
+  assert.deepEqual(new Set(rows), new Set([50, 10]));
+});
+
+test("a backend that is down leaves the cached model usable, and one that refuses is named", async (context) => {
+  const { client } = await serve(context);
+  const backend = (status: number) => () => new Response(status === 200 ? "token" : "An error page", { status });
+  await client({ key: backend(200) }).model("m");
+  assert.equal((await client({ key: backend(502), timeoutMs: 50 }).model("m")).bits, 6);
+  await assert.rejects(client({ key: backend(403) }).model("m"), { kind: "token", status: 403 });
+});
+
+test("a repeated wait asks only for the time that is left", async (context) => {
+  const { state, client } = await serve(context);
+  const waits: number[] = [];
+  state.job = (request, response) => {
+    const tries = waits.push(Number(String(request.headers.prefer).slice("wait=".length)));
+    setTimeout(() => response.writeHead(tries === 1 ? 503 : 422).end(), 200);
+  };
+  await assert.rejects((await client().model("m")).predict([1, 2, 3], { timeoutMs: 20_000 }), { status: 422 });
+  assert.ok(Number(waits[1]) < Number(waits[0]), `${waits}`);
 });

@@ -22,6 +22,16 @@ test("grey, RGB and RGBA pixels become RGB, over white", async () => {
   }
 });
 
+test("blocks are averaged, smaller ones at the edges included", async () => {
+  const data = Uint8Array.from({ length: 25 }, (_, i) => 4 * i);
+  const shrunk = await pixels(spec, { data, width: 5, height: 5 });
+  assert.deepEqual(shrunk.shape, [3, 3, 3]);
+  assert.deepEqual(
+    [...shrunk.data].filter((_, i) => i % 3 === 1),
+    [12, 20, 26, 52, 60, 66, 82, 90, 96],
+  );
+});
+
 test("what cannot be pixels is named", async () => {
   await assert.rejects(pixels(spec, { data: new Uint8Array(5), width: 2, height: 2 }), /1, 3 or 4 bytes/);
   await assert.rejects(pixels(spec, { data: new Float32Array(4), width: 2, height: 2 }), /Uint8Array/);

@@ -12,6 +12,10 @@ const LIMITS = { uint8: [0, 2 ** 8], int32: [-(2 ** 31), 2 ** 31], int64: [-(2 *
 const isList = (value: unknown): value is ArrayLike<unknown> => Array.isArray(value) || ArrayBuffer.isView(value);
 
 function numbers(sample: unknown, dtype: Dtype): Tensor {
+  // The usual form of a large sample, which need not be walked.
+  if (dtype === "float32" && sample instanceof Float32Array) {
+    return { dtype, shape: [sample.length], data: finite(sample.slice()) };
+  }
   const shape: number[] = [];
   for (let level = sample; isList(level); level = level[0]) shape.push(level.length);
   const flat: (number | bigint)[] = [];
@@ -29,12 +33,17 @@ function numbers(sample: unknown, dtype: Dtype): Tensor {
   return { dtype, shape, data: cast(flat, dtype) };
 }
 
-function cast(flat: (number | bigint)[], dtype: Dtype): Elements {
-  if (dtype === "float32") {
-    const data = Float32Array.from(flat, Number);
-    if (data.every(Number.isFinite)) return data;
-    throw new InputError("The sample holds NaN, an infinity or a value too large for float32.");
+function finite(data: Float32Array): Float32Array {
+  for (let i = 0; i < data.length; i++) {
+    if (!Number.isFinite(data[i])) {
+      throw new InputError("The sample holds NaN, an infinity or a value too large for float32.");
+    }
   }
+  return data;
+}
+
+function cast(flat: (number | bigint)[], dtype: Dtype): Elements {
+  if (dtype === "float32") return finite(new Float32Array(flat.map(Number)));
   const [least, beyond] = LIMITS[dtype];
   if (!flat.every((value) => Number.isInteger(Number(value)) && value >= least && value < beyond)) {
     throw new InputError(`This model takes whole numbers that fit ${dtype}, and the sample holds others.`);

@@ -70,24 +70,39 @@ function shrink(spec: InputOf<"image">, width: number, height: number, parts: It
   const sums = new Uint32Array(rows * columns * 3);
   let y = 0;
   for (const { data, height: lines } of parts) {
-    const channels = data.length / (width * lines);
-    const step = channels === 1 ? 0 : 1;
-    for (let from = 0; from < data.length; y++) {
-      for (let x = 0; x < width; x++, from += channels) {
-        const to = (Math.floor(y / block) * columns + Math.floor(x / block)) * 3;
-        const alpha = channels === 4 ? (data[from + 3] ?? 255) : 255;
-        for (let c = 0; c < 3; c++) {
-          const value = data[from + c * step] ?? 0;
-          const laid = alpha === 255 ? value : Math.round(255 - ((255 - value) * alpha) / 255);
-          sums[to + c] = (sums[to + c] ?? 0) + laid;
-        }
-      }
+    const size = data.length / lines;
+    for (let from = 0; from < data.length; from += size) {
+      addLine(data.subarray(from, from + size), size / width, block, sums, Math.floor(y++ / block) * columns * 3);
     }
   }
-  const data = new Uint8Array(sums.length).map((_, i) => {
-    const [row, column] = [Math.floor(i / 3 / columns), Math.floor(i / 3) % columns];
-    const area = Math.min(block, height - row * block) * Math.min(block, width - column * block);
-    return Math.round((sums[i] ?? 0) / area);
-  });
+  const data = new Uint8Array(sums.length);
+  for (let row = 0, at = 0; row < rows; row++) {
+    for (let column = 0; column < columns; column++) {
+      const area = Math.min(block, height - row * block) * Math.min(block, width - column * block);
+      for (const end = at + 3; at < end; at++) data[at] = Math.round((sums[at] as number) / area);
+    }
+  }
   return { dtype: "uint8", shape: [rows, columns, 3], data };
+}
+
+const overWhite = (value: number, alpha: number) =>
+  alpha === 255 ? value : Math.round(255 - ((255 - value) * alpha) / 255);
+
+/** Add one line of pixels to the sums of its blocks. This loop is most of the time that a photo takes. */
+function addLine(line: Pixels["data"], channels: number, block: number, sums: Uint32Array, to: number): void {
+  const step = channels === 1 ? 0 : 1;
+  for (let from = 0; from < line.length; to += 3) {
+    let red = sums[to] as number;
+    let green = sums[to + 1] as number;
+    let blue = sums[to + 2] as number;
+    for (const end = Math.min(from + block * channels, line.length); from < end; from += channels) {
+      const alpha = channels === 4 ? (line[from + 3] as number) : 255;
+      red += overWhite(line[from] as number, alpha);
+      green += overWhite(line[from + step] as number, alpha);
+      blue += overWhite(line[from + 2 * step] as number, alpha);
+    }
+    sums[to] = red;
+    sums[to + 1] = green;
+    sums[to + 2] = blue;
+  }
 }
