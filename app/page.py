@@ -14,8 +14,8 @@ POLICY = (
 )
 MISSING = (
     "cutlayer is serving, and /openapi.json describes its API.\n\n"
-    "This install has no phone page. To get it, run `npm ci && npm run build:page` in the js folder of cutlayer's "
-    "source, which needs Node 20.19 or later, and install from there again.\n"
+    "This install has no phone page. To get it, run `make page` in cutlayer's source, "
+    "and install from there again.\n"
 )
 
 

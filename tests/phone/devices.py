@@ -19,6 +19,8 @@ CHROMIUM = which("chromium") or which("chromium-browser") or which("google-chrom
 # Not localhost, which a browser treats as secure: a phone on plain HTTP has no crypto.subtle and no Cache API.
 HOST = "phone.test"
 PHONE = {"viewport": {"width": 390, "height": 844}, "device_scale_factor": 2, "is_mobile": True, "has_touch": True}
+# Optimising the runtime's WebAssembly takes half of a short test's time.
+QUICK_START = ["--no-wasm-tier-up", "--no-wasm-dynamic-tiering"]
 PRELUDE = """
 import * as cutlayer from "cutlayer";
 import * as runtime from "onnxruntime-web";
@@ -50,17 +52,17 @@ def build():
     run("npm", "run", "build:page")
 
 
-def node(code, cache, cwd=JS, **given):
+def node(code, cache, **given):
     """Run the body of an async function with `given` and `client()` in scope, and return its result."""
     script = f"{PRELUDE}console.log(JSON.stringify(await (async () => {{ {code} }})()));"
-    options = {"cwd": cwd, "input": json.dumps(given), "env": {"XDG_CACHE_HOME": str(cache)}}
-    return json.loads(run(which("node"), "--input-type=module", "-e", script, **options))
+    options = {"input": json.dumps(given), "env": {"XDG_CACHE_HOME": str(cache)}}
+    return json.loads(run(which("node"), *QUICK_START, "--input-type=module", "-e", script, **options))
 
 
 @contextlib.contextmanager
-def chromium():
+def chromium(*flags):
     rules = f"MAP {HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    flags = [f"--host-resolver-rules={rules}", "--no-proxy-server", "--disable-gpu"]
+    flags = [*flags, f"--host-resolver-rules={rules}", "--no-proxy-server", "--disable-gpu"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
 

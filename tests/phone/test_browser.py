@@ -1,5 +1,6 @@
 """The client in Chromium, in an app's own page on another origin."""
 
+import contextlib
 import io
 import json
 from base64 import b64decode, b64encode
@@ -7,11 +8,12 @@ from base64 import b64decode, b64encode
 import numpy as np
 import pillow_heif
 import pytest
+import urllib3
 from PIL import Image
 
 from cutlayer.inputs import ImageInput, image
-from tests.phone.devices import outside
-from tests.support.service import ROOT
+from tests.phone import devices
+from tests.support.service import HTTP, ROOT, free_port, until
 
 PIXELS = """({input, file}) => pixels(input, blob(file)).then(
     ({shape, data}) => ({shape, data: [...data]}), ({name, message}) => ({error: name, message}))"""
@@ -29,6 +31,27 @@ def saved(picture, kind, **options):
 def heic(picture):
     pillow_heif.from_pillow(picture).save(buffer := io.BytesIO())
     return b64encode(buffer.getvalue()).decode()
+
+
+@pytest.fixture(scope="module")
+def site(built, tmp_path_factory):
+    with devices.site(tmp_path_factory.mktemp("site")) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def access(service, site):
+    """The client's options for a second web process, which lists the site's origin."""
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    web = service.start("web", "--port", port, wait=False, CUTLAYER_CORS_ORIGINS=site)
+
+    def ready():
+        with contextlib.suppress(urllib3.exceptions.HTTPError):
+            return HTTP.request("GET", f"{url}/readyz").status == 200
+
+    until(ready)
+    yield {"url": devices.outside(url), "key": service.token(), "publisher": service.publisher}
+    service.stop(web)
 
 
 @pytest.fixture
@@ -65,33 +88,31 @@ def test_a_photo_that_the_browser_cannot_decode_is_named(app):
         assert "damaged, or this browser does not know its format" in got["message"]
 
 
-def test_the_browser_and_python_agree_on_every_kind_of_input(app, service, trained):
-    options = {"url": outside(service.url), "key": service.token(), "publisher": service.publisher}
+def test_the_browser_and_python_agree_on_every_kind_of_input(app, service, access, trained):
     for name, release in trained.items():
         samples = release.samples[:100]
         expected = [result.label for result in service.client().model(name).predict_many(samples)]
         assert len(set(expected)) == 2
         given = [saved(Image.fromarray(x), "PNG") for x in samples] if name == "digits" else samples
-        assert app.evaluate(LABELS, {"name": name, "samples": given, **options}) == expected, name
+        assert app.evaluate(LABELS, {"name": name, "samples": given, **access}) == expected, name
 
 
-def test_a_reopened_page_extracts_offline(app, service, trained):
+def test_a_reopened_page_extracts_offline(app, service, access, trained):
     extract = """async ({samples, ...options}) => {
         const model = await new cutlayer.Client({...options, runtime}).model("table");
         return (await model.extract(samples)).map((row) => [...row]);
     }"""
     samples = trained["table"].samples[:20]
-    given = {"url": outside(service.url), "key": service.token(), "publisher": service.publisher, "samples": samples}
+    given = {**access, "samples": samples}
     expected = service.client().model("table").extract(samples).tolist()
     assert app.evaluate(extract, given) == expected
     app.route("**/v1/**", lambda route: route.abort())
     app.reload()
-    assert app.evaluate(extract, given) == expected
+    assert app.evaluate(extract, {**given, "timeoutMs": 200}) == expected
 
 
-def test_an_origin_that_is_not_listed_gets_no_answer(page, service, site):
+def test_an_origin_that_is_not_listed_gets_no_answer(page, access, site):
     page.goto(site.replace("phone.test", "127.0.0.1"))
     ask = "(options) => new cutlayer.Client(options).models().catch(({message}) => message)"
-    assert "cannot be reached" in page.evaluate(
-        ask, {"url": outside(service.url), "key": service.token(), "timeoutMs": 1500}
-    )
+    options = {**access, "timeoutMs": 300}
+    assert until(lambda: f"CUTLAYER_CORS_ORIGINS lists {page.url[:-1]}" in page.evaluate(ask, options))

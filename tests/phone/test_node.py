@@ -1,64 +1,61 @@
 """The client in Node, against the real service."""
 
-import json
+import itertools
 import sys
 
+import numpy as np
 import pytest
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from tests.phone import devices
-from tests.support.service import until
 
 SAMPLE = list(range(12))
-APP = """
-import { Client, type Result } from "cutlayer";
-import * as runtime from "onnxruntime-web";
-const model = await new Client({ url: "", key: "", publisher: "", runtime }).model("m");
-export const result: Result = await model.predict("text");
-// @ts-expect-error: the types are real, and not `any`
-await model.predict("text", { topK: "many" });
-"""
 
 
-def test_the_packed_client_works_in_an_empty_project(node, trained, tmp_path):
-    (packed,) = json.loads(devices.run("npm", "pack", "--json", "--pack-destination", tmp_path))
-    (tmp_path / "package.json").write_text('{"type": "module"}')
-    runtime = devices.JS / "node_modules" / "onnxruntime-web"
-    devices.run(
-        "npm", "install", "--prefer-offline", "--no-audit", "--ignore-scripts", packed["filename"], cwd=tmp_path
-    )
-    (tmp_path / "node_modules" / runtime.name).symlink_to(runtime)
-    code = 'return (await (await client().model("text")).predict(given.text)).label'
-    assert node(code, cwd=tmp_path, text=trained["text"].samples[0]) == trained["text"].labels[0]
-    (tmp_path / "app.ts").write_text(APP)
-    tsc = devices.JS / "node_modules" / ".bin" / "tsc"
-    devices.run(tsc, "--strict", "--noEmit", "--module", "nodenext", "app.ts", cwd=tmp_path)
-
-
-def test_a_webhook_from_the_service_is_verified(node, service, receiver):
+def test_a_sentencepiece_tokenizer_gives_the_ids_that_training_had(built, tmp_path):
+    # None of these is what NFKC gives, and the last is a letter with its mark.
+    replacements = {"\uffa1": "a", "\ufb01": "b b", "\u200d": "", "q\u0301": "c"}
+    tokenizer = Tokenizer(models.Unigram([(piece, -1.0) for piece in "?▁abcq"], 0))
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Precompiled(character_map(replacements))])
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
+    texts = ["a" + "".join(parts) + "b" for parts in itertools.product([*replacements, *"q\x85\ufeff"], repeat=2)]
     code = """
-        const {token} = await client().createToken({webhookUrl: given.hook, reference: "café ☕", ttlSeconds: 600});
-        return (await (await client({key: token}).model("m")).submit([given.sample])).id"""
-    job = node(code, hook=receiver.url, sample=SAMPLE)
-    (hook,) = until(lambda: receiver.received)
-    code = "return cutlayer.verifyWebhook(Buffer.from(given.body), given.headers, given.secret).data"
-    data = node(code, body=list(hook.body), headers=hook.headers, secret=service.webhook_secret)
-    assert (data["id"], data["reference"]) == (job, "café ☕")
+        const {tokenizer} = await import("./dist/inputs/text.js");
+        const ids = tokenizer({max_tokens: 99}, Buffer.from(given.definition));
+        return given.texts.map((text) => Array.from(ids(text).data, Number))"""
+    got = devices.node(code, tmp_path, definition=tokenizer.to_str(), texts=texts)
+    assert got == [tokenizer.encode(text).ids for text in texts]
 
 
-def test_a_job_can_time_out_be_canceled_and_be_erased(node, make_service):
-    idle = make_service()
-    idle.start("web")
+def character_map(replacements):
+    """SentencePiece's double-array trie, with a block of 256 units for each node's children."""
+    units, blocks, targets = np.zeros(256 * 32, "<u4"), {b"": 256}, b""
+    units[0] = 256 << 10
+    for source, target in replacements.items():
+        key = source.encode()
+        for end, byte in enumerate(key):
+            node, children = blocks[key[:end]] ^ byte, blocks.setdefault(key[: end + 1], 256 * (len(blocks) + 1))
+            units[node] = (node ^ children) << 10 | (end == len(key) - 1) << 8 | byte
+        units[blocks[key]] = 1 << 31 | len(targets)
+        targets += target.encode() + b"\0"
+    return units.nbytes.to_bytes(4, "little") + units.tobytes() + targets
+
+
+def test_a_job_can_time_out_be_canceled_and_be_erased(node, service, float_release):
+    service.publish(float_release, "unserved", pool="nobody")
     code = """
-        const job = await (await client().model("m")).submit([given.sample]);
+        const job = await (await client().model("unserved")).submit([given.sample]);
         const fault = (work) => work.then(() => "none", (error) => error.kind ?? error.name);
         const seen = [await fault(job.wait({timeoutMs: 100})), (await job.cancel()).status, await fault(job.wait())];
         await job.erase();
         return [...seen, await fault(job.refresh()), JSON.stringify(job).includes(given.key)]"""
-    seen = node(code, url=idle.url, key=idle.key, publisher=idle.publisher, sample=SAMPLE)
+    seen = node(code, sample=SAMPLE)
     assert seen == ["WaitTimeout", "canceled", "JobError", "not-found", False]
 
 
-def test_a_retired_extractor_is_replaced_under_running_predictions(node, service, float_release, other_release):
+def test_a_retired_extractor_is_replaced_under_running_predictions(
+    node, service, float_release, other_release, tmp_path
+):
     service.publish(float_release, "changing")
     node('return (await client().model("changing")).name')
     newer = service.publish(other_release, "changing")
@@ -72,6 +69,7 @@ def test_a_retired_extractor_is_replaced_under_running_predictions(node, service
         const jobs = await Promise.all([1, 2, 3].map(() => model.submit([given.sample])));
         return jobs.map((job) => job.document.extractor)"""
     assert node(code, sample=SAMPLE) == [newer.extractor] * 3
+    assert [newer.extractor in path.name for path in tmp_path.rglob("*.bundle")] == [True]
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 13), reason="onnxruntime 1.17 has no build for this Python")

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image, ImageDraw
 from playwright.sync_api import expect
 
-from tests.phone.conftest import MARKUP
 from tests.phone.devices import outside
+from tests.phone.kinds import MARKUP
 from tests.phone.strokes import DIGITS, draw, strokes
 from tests.support.network import Proxy
 

@@ -37,5 +37,5 @@ def test_what_is_no_origin_is_named(origin):
 
 def test_an_install_without_the_page_says_how_to_get_it(web, tmp_path, monkeypatch):
     monkeypatch.setattr(page, "BUILD", tmp_path / "absent")
-    assert "npm run build:page" in web().get("/").text
+    assert "make page" in web().get("/").text
     assert (web().get("/page/main.js").status_code, web().get("/healthz").status_code) == (404, 200)

@@ -1,0 +1,85 @@
+"""A release for each kind of input. The digits are the demo's, and the rest only have to be easy."""
+
+import csv
+import fcntl
+import os
+from typing import NamedTuple
+
+import numpy as np
+
+from tests.support.service import ROOT
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+class Trained(NamedTuple):
+    folder: object
+    samples: list
+    labels: list
+
+
+def _table(path, **columns):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+    return path
+
+
+def _encoder(folder):
+    """A tiny BERT with random weights, so that no test needs a model hub."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.BertModel(transformers.BertConfig(vocab_size=16, **sizes)).save_pretrained(folder)
+    definition = str(ROOT / "tests/vectors/tokenizer.json")
+    transformers.PreTrainedTokenizerFast(tokenizer_file=definition, model_max_length=16).save_pretrained(folder)
+    return str(folder)
+
+
+def once(tmp_path_factory, name, make):
+    """A folder that `make` has filled, in whichever of the run's processes asked first."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / f"once-{name}"
+    folder.mkdir(exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "made").exists():
+            make(folder)
+            (folder / "made").touch()
+    return folder
+
+
+def trained(tmp_path_factory, name):
+    from sklearn.datasets import load_digits
+
+    random, digits = np.random.default_rng(0), load_digits()
+    kind = random.integers(2, size=300)
+    labels = np.array([MARKUP, "=1+1"])[kind]
+    images, parity = (digits.images * 255 / 16).round().astype(np.uint8), np.where(digits.target % 2, "odd", "even")
+    windows = (random.normal(size=(300, 32, 3)) + 2 * kind[:, None, None]).astype(np.float32)
+    rows = {"size": random.normal(8 * kind).round(3).tolist(), MARKUP: random.choice([MARKUP, "plain"], 300).tolist()}
+    filler = ["day", "Café", "東京", "🙂", "!", "мир", ","]
+    texts = [" ".join([["good", "bad"][k]] * 3 + list(random.choice(filler, random.integers(1, 6)))) for k in kind]
+    records = [dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]
+
+    def make(folder):
+        from cutlayer.training import train
+
+        data, options = folder / "data.npz", {}
+        if name == "digits":
+            np.savez(data, x=images, y=parity)
+            options = {"epochs": 12}
+        elif name == "sensor":
+            np.savez(data, x=windows, y=labels)
+            options = {"epochs": 3, "kind": "window"}
+        elif name == "table":
+            data = _table(folder / "data.csv", y=labels, **rows)
+        else:
+            data = _table(folder / "data.csv", y=labels, text=texts)
+            options = {"kind": "text", "backbone": _encoder(folder / "encoder")}
+        train(data, label="y", out=folder / "release", bits=1, **options)
+
+    samples = {"digits": list(images), "sensor": windows.tolist(), "table": records, "text": texts}[name]
+    release = once(tmp_path_factory, name, make) / "release"
+    return Trained(release, samples, (parity if name == "digits" else labels).tolist())
