@@ -1,5 +1,8 @@
 """Probes for a load balancer."""
 
+import contextlib
+
+import redis
 from flask import Response
 from flask_smorest import Blueprint
 
@@ -21,6 +24,7 @@ def alive() -> Response:
 def ready() -> Response:
     """Jobs can be accepted, whether or not a worker is running"""
     # A full queue still counts as ready: callers must go on reading results, and a 503 tells them of the rest.
-    if not state().jobs.ready():
-        raise Problem("unavailable", "The queue has not been swept yet.")
+    with contextlib.suppress(redis.OutOfMemoryError):
+        if not state().jobs.ready():
+            raise Problem("unavailable", "The queue has not been swept yet.")
     return answer({"status": "ok"})

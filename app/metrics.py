@@ -11,8 +11,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from cutlayer.app.auth import server_caller
 from cutlayer.app.messages import answer, content, route
 from cutlayer.app.schemas import PoolSchema
-from cutlayer.app.state import state
+from cutlayer.app.state import State, state
 from cutlayer.service import measures
+from cutlayer.service.fleet import Fleet
 from cutlayer.service.jobs import Depth
 from cutlayer.service.status import Status
 
@@ -20,16 +21,19 @@ routes = Blueprint("metrics", __name__)
 
 
 class Collector:
-    def __init__(self, status: Status) -> None:
-        self.status = status
+    def __init__(self, shared: State) -> None:
+        self.shared = shared
+        self.status = Status.read(shared.client, shared.settings)
+        self.fleet = Fleet(shared.client)
 
     def collect(self) -> Iterator[Metric]:
         yield from self._gauges()
         yield from self._counters()
+        counts = self.fleet.measures()
         for name, (text, _) in measures.HISTOGRAMS.items():
             histogram = HistogramMetricFamily(f"cutlayer_{name}", text, labels=["pool"])
             for pool in self.status.pools:
-                histogram.add_metric([pool], *measures.histogram(self.status.measures, name, pool))
+                histogram.add_metric([pool], *measures.histogram(counts, name, pool))
             yield histogram
 
     def _gauges(self) -> Iterator[Metric]:
@@ -44,7 +48,8 @@ class Collector:
                 gauge.add_metric([pool], getattr(figures, field))
             yield gauge
         for name, value, text in [
-            ("room_bytes", status.room_bytes or 0, "Memory left for new jobs."),
+            ("redis_faults", len(status.durability.faults(self.shared.settings)), "Ways in which Redis can lose jobs."),
+            ("room_bytes", max(status.room_bytes or 0, 0), "Memory left for new jobs."),
             ("broken_heads", sum(len(worker.broken) for worker in status.workers), "Heads that will not load."),
             ("webhooks_pending", status.webhooks.pending, "Deliveries that are due or waiting for a retry."),
             ("webhooks_failed", status.webhooks.failed, "Deliveries that were given up, and can be replayed."),
@@ -56,12 +61,12 @@ class Collector:
         ended = CounterMetricFamily("cutlayer_jobs_ended", "Jobs that have ended.", labels=["model", "status"])
         # Summed over versions, which would add series without end.
         totals: Counter[tuple[str, str]] = Counter()
-        for (model, _), counts in state().jobs.totals().items():
+        for (model, _), counts in self.shared.jobs.totals().items():
             totals.update({(model, status): count for status, count in counts.items() if status != "last"})
         for labels, count in sorted(totals.items()):
             ended.add_metric(labels, count)
         yield ended
-        events = self.status.events
+        events = self.fleet.events()
         attempts = CounterMetricFamily("cutlayer_webhook_attempts", "Attempts, by what followed.", labels=["outcome"])
         for outcome in ("delivered", "pending", "failed"):
             attempts.add_metric([outcome], events.get(f"webhook_{outcome}", 0))
@@ -73,7 +78,7 @@ class Collector:
 def metrics() -> Response:
     """Prometheus metrics"""
     server_caller()
-    text = generate_latest(Collector(Status.read(state().client, state().settings)))
+    text = generate_latest(Collector(state()))
     return Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")
 
 

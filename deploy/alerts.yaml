@@ -6,6 +6,9 @@ groups:
         expr: absent(cutlayer_room_bytes)
         for: 1m
         annotations: { summary: No web process can read the queue. }
+      - alert: CutlayerRedisCanLoseJobs
+        expr: max(cutlayer_redis_faults) > 0
+        annotations: { summary: "Redis evicts, or keeps no log. `cutlayer status` says which." }
       - alert: CutlayerPoolHasNoWorker
         expr: max by (pool) (cutlayer_jobs_unfinished) > 0 and max by (pool) (cutlayer_workers) == 0
         for: 5m

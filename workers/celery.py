@@ -1,10 +1,13 @@
 """The Celery app: `celery -A cutlayer.workers worker`. Its one task is the doorbell."""
 
 import functools
+import gc
+import threading
 import warnings
 from typing import TYPE_CHECKING, Any
 
 from celery import Celery, signals
+from kombu.asynchronous import get_event_loop
 
 from cutlayer.service import logs
 from cutlayer.service.connection import broker_settings
@@ -14,9 +17,8 @@ from cutlayer.service.settings import Settings
 if TYPE_CHECKING:
     from cutlayer.workers.worker import Worker
 
-# The first is about pickled messages, which this app does not accept. The second is about a setting made below.
+# It is about pickled messages, which this app does not accept.
 warnings.filterwarnings("ignore", "You're running the worker with superuser")
-warnings.filterwarnings("ignore", r"\s*In Celery 5.1 we introduced")
 
 settings = Settings.load()
 app = Celery("cutlayer")
@@ -58,6 +60,10 @@ def _configure_logs(**_: Any) -> None:
 
 
 def _start(instance: Any, **_: Any) -> None:
+    # It is about a setting made above. Celery puts its own filter first as it sets up logging, so ours comes later.
+    warnings.filterwarnings("ignore", r"\s*In Celery 5.1 we introduced")
+    # Importing torch makes many objects and no garbage.
+    gc.disable()
     try:
         if "prefork" in str(instance.pool_cls):
             raise ValueError("cutlayer's worker cannot use Celery's prefork pool. Leave out --pool.")
@@ -65,6 +71,15 @@ def _start(instance: Any, **_: Any) -> None:
     except Exception as error:
         # Celery logs any other exception from a signal handler, and carries on.
         raise SystemExit(f"cutlayer: {error}") from None
+    gc.enable()
+    threading.Thread(target=_wake_when_stopping, daemon=True).start()
+
+
+def _wake_when_stopping() -> None:
+    """Celery's signal handler only sets a flag, which its loop would not see until its next timer."""
+    _worker().drainer.stopping.wait()
+    if hub := get_event_loop():
+        hub.call_soon(lambda: None)
 
 
 def _stop(**_: Any) -> None:

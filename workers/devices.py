@@ -22,6 +22,8 @@ def choose(wanted: str) -> list[str]:
                 f'The device "{name}" was asked for, but torch sees {visible}. Check the driver, or use cpu.'
             )
         chosen += gpus if name == "cuda" else [name]
+    if not chosen:
+        raise InputError("No device is named. Use auto, cpu, cuda or cuda:N.")
     return chosen
 
 

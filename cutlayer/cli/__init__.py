@@ -1,5 +1,6 @@
 """The `cutlayer` command. Commands import what they need when they run, so that each starts quickly."""
 
+import gc
 import sys
 
 import typer
@@ -19,7 +20,12 @@ for group in (demo, training, models, keys, serving, predict, operations):
 
 
 def main() -> None:
+    # Most of a command's time goes on imports, whose objects the collector would walk again and again.
+    gc.set_threshold(100_000)
     try:
         cli(prog_name="cutlayer")
     except (CutlayerError, OSError) as error:
         sys.exit(f"cutlayer: {error}")
+    finally:
+        # And once more as Python exits.
+        gc.freeze()

@@ -21,9 +21,13 @@ _MODULES = {
 }
 
 
+def installed(extra: str) -> bool:
+    return all(map(find_spec, _MODULES[extra]))
+
+
 def require(*extras: str) -> None:
     """Stop with the name of the extra to install, when one of these is missing."""
-    missing = [extra for extra in extras if not all(map(find_spec, _MODULES[extra]))]
+    missing = [extra for extra in extras if not installed(extra)]
     if missing:
         # Users know `service` only as a part of `server` and `worker`.
         names = ",".join(dict.fromkeys("server" if extra == "service" else extra for extra in missing))

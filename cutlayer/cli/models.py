@@ -1,12 +1,11 @@
 """Commands that publish releases and manage a model's versions."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cutlayer.cli.common import Json, report, require, table, when
+from cutlayer.cli.common import Json, installed, report, require, table, when
 from cutlayer.cli.session import session
 from cutlayer.errors import FormatError, InputError
 
@@ -21,9 +20,6 @@ commands.add_typer(models, name="models")
 Pool = Annotated[
     str | None, typer.Option(help="The pool whose workers run this model. It stays as it was if not given.")
 ]
-NewPublisher = Annotated[
-    bool, typer.Option("--new-publisher", help="Sign with a key that installed apps may not have pinned.")
-]
 
 
 @commands.command()
@@ -36,7 +32,9 @@ def publish(
         typer.Option(metavar="F.npy", help="Use lower precision, if it agrees with float32 on these features."),
     ] = None,
     pool: Pool = None,
-    new_publisher: NewPublisher = False,
+    new_publisher: Annotated[
+        bool, typer.Option("--new-publisher", help="Sign with a key that installed apps may not have pinned.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Sign a release, and make it the model's current version."""
@@ -71,14 +69,16 @@ def _faster(release: "Release", samples: Path) -> "Release":
 
 
 def _try_heads(release: "Release") -> None:
-    """With no worker to ask, find out here whether the heads load, if this machine can."""
-    if not (find_spec("torch") and find_spec("safetensors")):
+    """With no worker to ask, load and run the heads here as one would, if this machine can."""
+    if not installed("worker"):
         return
-    from cutlayer import heads
+    from cutlayer import precision
+    from cutlayer.workers.head import Head
 
+    features = release.index.features
     for spec in release.index.heads:
         try:
-            heads.load(spec, release.weights(spec), release.index.features)
+            Head(precision.load(spec, release.weights(spec), features, "cpu"), spec, features, "cpu").warm()
         except Exception as error:
             raise FormatError(f'The head "{spec.name}" does not load, so nothing has changed: {error}') from None
 
@@ -142,14 +142,12 @@ def list_models(name: Annotated[str | None, typer.Argument()] = None, as_json: J
 
 
 @models.command()
-def promote(
-    name: str, version: int, pool: Pool = None, new_publisher: NewPublisher = False, as_json: Json = False
-) -> None:
+def promote(name: str, version: int, pool: Pool = None, as_json: Json = False) -> None:
     """Make a version current, under a newly signed statement."""
     with session() as (client, settings):
         from cutlayer.service.rollout import Rollout
 
-        _announce(Rollout(client, settings).promote(name, version, pool=pool, new_publisher=new_publisher), as_json)
+        _announce(Rollout(client, settings).promote(name, version, pool=pool), as_json)
 
 
 @models.command()

@@ -22,15 +22,16 @@ commands.add_typer(deliveries, name="deliveries")
 def status(as_json: Json = False) -> None:
     """Show pools, workers and durability, and name what is wrong."""
     with session() as (client, settings):
+        from cutlayer.service import checkup
         from cutlayer.service.status import Status
+        from cutlayer.service.store import Store
 
-        found = Status.read(client, settings)
-    document = msgspec.to_builtins(found)
-    del document["measures"]
-    report(document, _describe(found), as_json)
+        found, store = Status.read(client, settings), Store(settings)
+        found.problems += checkup.emptiness(client, settings) + checkup.store_faults(client, store)
+    report(found, _describe(found, checkup.redis_place(settings), str(store)), as_json)
 
 
-def _describe(found: "Status") -> str:
+def _describe(found: "Status", redis_place: str, store: str) -> str:
     from cutlayer.service.durability import MEANING
 
     room = "" if found.room_bytes is None else f", {max(found.room_bytes, 0) / 2**20:,.0f} MiB left for jobs"
@@ -40,8 +41,9 @@ def _describe(found: "Status") -> str:
         for w in found.workers
     ]
     parts = [
-        f"Redis {found.durability.version}{room}\n"
+        f"Redis {found.durability.version} {redis_place}{room}\n"
         f"Durability: {found.durability.level} ({MEANING[found.durability.level]})\n"
+        f"Release store: {store}\n"
         f"Webhooks: {found.webhooks.pending} pending, {found.webhooks.failed} failed",
         table(pools) or "No model is published yet.",
         table(workers) or "No worker is running.",
@@ -93,8 +95,8 @@ def replay(
         from cutlayer.service.keys import Keys
 
         stored, names = Deliveries(client), list(ids or ())
-        for key in Keys(client).all() if failed else ():
-            names += [delivery.id for delivery in stored.listing(key.id, "failed", limit=10**9)]
+        for key_id in Keys(client).fields() if failed else ():
+            names += [delivery.id for delivery in stored.listing(key_id, "failed", limit=10**9)]
         missed = [name for name in names if not stored.replay(name)]
     if missed:
         raise InputError(f"These are neither failed nor pending, and were not sent: {', '.join(missed)}.")

@@ -1,10 +1,12 @@
 """Commands that run the service: one for each role, and `up` for all of them."""
 
+import logging
 import os
 import socket
 import subprocess
 import sys
 from importlib import resources
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -61,21 +63,23 @@ def _run(
     pools: list[str] | None = None,
     webhooks: bool = False,
 ) -> None:
-    from cutlayer.service import logs
+    from cutlayer.service import checkup, logs
     from cutlayer.service.durability import require_durable
     from cutlayer.service.settings import Settings
+    from cutlayer.service.store import Store
     from cutlayer.service.supervisor import Child, supervise
 
     settings = Settings.load()
     logs.configure("supervisor", settings)
     children = [_web(*address, settings)] if address else []
-    children += _workers(device, pools or list(settings.pools)) if device else []
+    children += _workers(device, pools or list(settings.pools), settings) if device is not None else []
     children += [Child("webhooks", ["cutlayer.workers.webhooks"])] if webhooks else []
     with session() as (client, _):
         require_durable(client, settings)
         if address:
-            print(f"cutlayer is starting on http://{address[0]}:{address[1]}", file=sys.stderr)
-        supervise(children, settings.run_seconds + 10)
+            logging.getLogger(__name__).info("starting on http://%s:%d", *address)
+        with checkup.watching(settings, Store(settings) if address or device else None):
+            supervise(children, settings.run_seconds + 10)
 
 
 def _web(host: str, port: int, settings: "Settings") -> "Child":
@@ -109,22 +113,39 @@ def _web(host: str, port: int, settings: "Settings") -> "Child":
     return Child("web", ["granian", *words, f"{harmless}/cutlayer.app.wsgi:application"])
 
 
-def _workers(wanted: str, pools: list[str]) -> "list[Child]":
+def _workers(wanted: str, pools: list[str], settings: "Settings") -> "list[Child]":
     from cutlayer.service.catalog import check_name
     from cutlayer.service.supervisor import Child
+    from cutlayer.signing import parse_publishers
 
-    devices = wanted.split(",")
-    if set(devices) != {"cpu"}:
-        # In a process of its own, so that the supervisor does not hold torch in memory for as long as it runs.
-        found = subprocess.run(
-            [sys.executable, "-P", "-m", "cutlayer.workers.devices", wanted], capture_output=True, text=True
-        )
-        if found.returncode:
-            raise CutlayerError(found.stderr.strip())
-        devices = found.stdout.split()
+    try:
+        parse_publishers(settings.publisher)
+    except InputError as error:
+        raise InputError(f"CUTLAYER_PUBLISHER is wrong. {error}") from None
     celery = ["celery", "--quiet", "-A", "cutlayer.workers", "worker", "--without-gossip", "--without-mingle"]
     environment = {"CUTLAYER_POOLS": ",".join(check_name("pool", pool) for pool in pools), "C_FORCE_ROOT": "1"}
     return [
-        Child("worker", [*celery, f"--hostname={os.getpid()}-{index}@%h"], environment | {"CUTLAYER_DEVICE": device})
-        for index, device in enumerate(devices)
+        Child(
+            "worker",
+            [*celery, f"--hostname={os.getpid()}-{index}@%h"],
+            environment | {"CUTLAYER_DEVICE": device},
+            # Celery writes its banners there, past the log.
+            stdout=subprocess.DEVNULL,
+        )
+        for index, device in enumerate(_devices(wanted))
     ]
+
+
+def _devices(wanted: str) -> list[str]:
+    """Asking torch takes seconds, so it is asked only where there may be a GPU."""
+    # The device files of NVIDIA's drivers, of AMD's, and of WSL.
+    if wanted == "auto" and not any(any(Path("/dev").glob(name)) for name in ("nvidia*", "nvgpu*", "kfd", "dxg")):
+        return ["cpu"]
+    if set(wanted.split(",")) == {"cpu"}:
+        return wanted.split(",")
+    # In a process of its own, so that the supervisor does not hold torch in memory for as long as it runs.
+    command = [sys.executable, "-P", "-m", "cutlayer.workers.devices", wanted]
+    found = subprocess.run(command, capture_output=True, text=True)
+    if found.returncode:
+        raise CutlayerError(found.stderr.strip())
+    return found.stdout.split()

@@ -1,6 +1,8 @@
 """Gives a command its Redis: the one that REDIS_URL names, or the home's own."""
 
 import contextlib
+import signal
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -21,9 +23,14 @@ def session() -> Iterator[tuple[Any, "Settings"]]:
     from cutlayer.service.settings import Settings
 
     settings = Settings.load()
+    # By default these end the process at once, which would leave the home's Redis running.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     with contextlib.nullcontext() if settings.redis_url else LocalRedis(settings).use():
         try:
             yield connect(settings), settings
         except redis.RedisError as error:
-            where = "The Redis at REDIS_URL" if settings.redis_url else "The home's Redis"
-            raise CutlayerError(f"{where} failed: {error}") from None
+            from cutlayer.service.checkup import explain
+
+            raise CutlayerError(explain(error, settings)) from None

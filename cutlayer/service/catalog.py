@@ -38,6 +38,9 @@ class Catalog(Generic[Record]):
     def get(self, field: str) -> Record | None:
         return self.get_many([field])[0]
 
+    def fields(self) -> list[str]:
+        return [field.decode() for field in self.client.hkeys(self.name)]
+
     def all(self) -> list[Record]:
         return [
             record for _, value in sorted(self.client.hgetall(self.name).items()) if (record := self._decode(value))

@@ -27,6 +27,7 @@ class Durability(msgspec.Struct, frozen=True):
     level: Level
     eviction: str | None
     version: str
+    replica: bool
 
     @staticmethod
     def of(client: Client) -> "Durability":
@@ -45,13 +46,16 @@ class Durability(msgspec.Struct, frozen=True):
         elif info.get("aof_enabled") == 0:
             level = "snapshots" if config.get("save") else "none"
         policy = info.get("maxmemory_policy", "noeviction")
-        return Durability(level, None if policy == "noeviction" else policy, str(info["redis_version"]))
+        eviction = None if policy == "noeviction" else policy
+        return Durability(level, eviction, str(info["redis_version"]), replica=info.get("role") == "slave")
 
     def faults(self, settings: Settings) -> list[str]:
         """The reasons not to serve from this Redis."""
         found = []
         if int(self.version.split(".")[0]) < 7:
             found.append(f"Redis is version {self.version}, and cutlayer needs 7 or later.")
+        if self.replica:
+            found.append("Redis is a replica. Point REDIS_URL at the primary.")
         if self.eviction:
             found.append(f"Redis can evict jobs: its maxmemory-policy is {self.eviction}. Set it to noeviction.")
         if self.level in {"snapshots", "none"} and not settings.accept_volatile_redis:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from cutlayer.service.connection import Client, call
+from cutlayer.service.connection import Client, call, script
 from cutlayer.signing import Signed
 
 SILENT_SECONDS = 5
@@ -37,10 +37,11 @@ class Fleet:
 
     def report(self, report: WorkerReport) -> None:
         stamped = msgspec.structs.replace(report, seen=self._now())
-        self.client.hset("cl:workers", report.name, msgspec.json.encode(stamped))
+        call(self.client, script("fleet_report", report.name, msgspec.json.encode(stamped)))
 
     def add_measures(self, counts: Mapping[str, float]) -> None:
-        call(self.client, *(("HINCRBYFLOAT", "cl:measures", field, amount) for field, amount in counts.items()))
+        if counts:
+            call(self.client, script("fleet_measure", *(part for pair in counts.items() for part in pair)))
 
     def leave(self, name: str) -> None:
         self.client.hdel("cl:workers", name)

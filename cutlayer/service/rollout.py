@@ -1,15 +1,17 @@
 """Publishing a release, and choosing which version of a model serves."""
 
+import contextlib
 import secrets
 import time
 from collections.abc import Callable
 
 import msgspec
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
 from cutlayer.errors import CutlayerError, InputError, TrustError
 from cutlayer.files import write_atomically
-from cutlayer.release import Release
+from cutlayer.release import Index, Release
 from cutlayer.service import publisher
 from cutlayer.service.catalog import check_name
 from cutlayer.service.connection import Client
@@ -17,11 +19,27 @@ from cutlayer.service.fleet import Fleet, Staged
 from cutlayer.service.models import Model, Models, Version
 from cutlayer.service.settings import Settings
 from cutlayer.service.store import Store
-from cutlayer.signing import Signed, Statement, public_text, sign
+from cutlayer.signing import Signed, Statement, public_text, sign, verify
 
 WARM_SECONDS = 300
 # The public keys that have published from this home. Its workers trust them, as they do CUTLAYER_PUBLISHER.
 TRUSTED_FILE = "publishers.txt"
+
+
+def _check_record(name: str, version: Version, keys: list[Ed25519PrivateKey]) -> None:
+    """Whoever can write to Redis can change a version's record, so only what was signed before is signed again."""
+    with contextlib.suppress(TrustError):
+        earlier = verify(version.signed, [key.public_key() for key in keys], name)
+        if earlier == _statement(name, version, earlier.sequence):
+            return
+    raise TrustError(
+        f'Version {version.number} of "{name}" is not as any key in {publisher.key_file()} signed it: its key was '
+        "dropped, or its record in Redis was changed. Publish its release again."
+    )
+
+
+def _statement(name: str, version: Version, sequence: int) -> Statement:
+    return Statement(1, name, sequence, version.extractor, version.features.bits, version.verdict, version.release)
 
 
 class Rollout:
@@ -29,6 +47,7 @@ class Rollout:
         self.settings = settings
         self.models = Models(client)
         self.fleet = Fleet(client)
+        self.store = Store(settings)
 
     def publish(
         self,
@@ -53,7 +72,8 @@ class Rollout:
                 f"{release.folder} has no audit. Run `cutlayer audit {release.folder} DATA --private COL`, "
                 "or publish it with --unaudited."
             )
-        store, index = Store(self.settings), release.index
+        keys, store, index = self._keys(name, new_publisher), self.store, release.index
+        self._check_store()
         # Files first: until the pointer moves nothing refers to them, so an interrupted publish changes nothing.
         store.put(release.bundle())
         for head in index.heads:
@@ -69,10 +89,17 @@ class Rollout:
             sequence=0,
             signed=Signed(b"", []),
         )
-        return self._make_current(name, draft, pool, new_publisher, try_heads)
+        return self._make_current(name, draft, pool, keys, try_heads)
 
-    def promote(self, name: str, number: int, *, pool: str | None = None, new_publisher: bool = False) -> Model:
-        return self._make_current(name, self.models.require(name).version(number), pool, new_publisher, lambda: None)
+    def promote(self, name: str, number: int, *, pool: str | None = None) -> Model:
+        version = self.models.require(name).version(number)
+        keys = self._keys(name, new_publisher=False)
+        _check_record(name, version, keys)
+        index = Index.read(self.store.read(version.release))
+        for file in (index.extractor, *(head.weights for head in index.heads)):
+            if not self.store.has(file):
+                raise InputError(self.store.lacks(f"the file {file}"))
+        return self._make_current(name, version, pool, keys, lambda: None)
 
     def roll_back(self, name: str) -> Model:
         """Promote the newest version before the current one that is not retired."""
@@ -102,24 +129,43 @@ class Rollout:
 
         return self.models.change(name, update)
 
+    def _keys(self, name: str, new_publisher: bool) -> list[Ed25519PrivateKey]:
+        """The keys to sign with. Apps have pinned this model's publisher, or for a new model the other models'."""
+        models = [model] if (model := self.models.get(name)) else self.models.all()
+        pinned = [key for model in models for key in model.publishers]
+        held = publisher.public_keys() if publisher.key_file().exists() else []
+        if pinned and not new_publisher and not set(held) & set(pinned):
+            raise TrustError(
+                f"Installed apps expect the key {pinned[0]}, which is not in {publisher.key_file()}. "
+                "Set CUTLAYER_SIGNING_KEY to the file that holds it, or publish with --new-publisher."
+            )
+        return publisher.signing_keys()
+
+    def _check_store(self) -> None:
+        """With CUTLAYER_STORE forgotten, a release would go to a folder that no other host can read."""
+        if self.settings.redis_url and not self.settings.store:
+            models = self.models.all()
+            if models and not any(self.store.has(model.current.release) for model in models):
+                raise InputError(
+                    f"CUTLAYER_STORE is not set, and {self.store} holds none of this service's releases. "
+                    "Set it to the store that the workers read."
+                )
+
     def _make_current(
-        self, name: str, version: Version, pool: str | None, new_publisher: bool, try_heads: Callable[[], None]
+        self,
+        name: str,
+        version: Version,
+        pool: str | None,
+        keys: list[Ed25519PrivateKey],
+        try_heads: Callable[[], None],
     ) -> Model:
-        keys = publisher.signing_keys()
         publishers = [public_text(key) for key in keys]
 
         def update(model: Model | None) -> Model:
-            if model and not new_publisher and not set(publishers) & set(model.publishers):
-                raise TrustError(
-                    f'"{name}" is signed by {model.publishers[0]}, which is not in {publisher.key_file()}. Installed '
-                    "apps would refuse this version. Set CUTLAYER_SIGNING_KEY to that key, or pass --new-publisher."
-                )
             versions = list(model.versions) if model else []
             # Following the clock keeps the sequence rising even after a restore from an older backup.
             sequence = max(model.current.sequence + 1 if model else 0, time.time_ns() // 1_000_000)
-            statement = Statement(
-                1, name, sequence, version.extractor, version.features.bits, version.verdict, version.release
-            )
+            statement = _statement(name, version, sequence)
             number = version.number or len(versions) + 1
             current = replace(version, number=number, sequence=sequence, signed=sign(statement, keys), retired=False)
             versions[number - 1 : number] = [current]

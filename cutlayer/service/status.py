@@ -30,25 +30,21 @@ class Status(msgspec.Struct):
     pools: dict[str, Pool]
     workers: list[WorkerReport]
     webhooks: Webhooks
-    events: dict[str, int]
-    measures: dict[str, float]
     problems: list[str] = []
 
     @staticmethod
     def read(client: Client, settings: Settings) -> "Status":
-        jobs, fleet, deliveries = Jobs(client, settings), Fleet(client), Deliveries(client)
+        jobs, deliveries = Jobs(client, settings), Deliveries(client)
         pools = {name: Pool(depth.unfinished, depth.oldest_seconds) for name, depth in jobs.depths().items()}
-        workers = fleet.workers()
+        workers = Fleet(client).workers()
         for worker in workers:
             for name in worker.pools:
                 pool = pools.setdefault(name, Pool())
                 pool.workers += 1
                 pool.rows_per_second += worker.rows_per_second.get(name, 0)
-        keys = [key.id for key in Keys(client).all()]
+        keys = Keys(client).fields()
         backlog = (deliveries.count(keys, "pending"), deliveries.count(keys, "failed"), deliveries.overdue_seconds())
-        status = Status(
-            Durability.of(client), jobs.room(), pools, workers, Webhooks(*backlog), fleet.events(), fleet.measures()
-        )
+        status = Status(Durability.of(client), jobs.room(), pools, workers, Webhooks(*backlog))
         status.problems = status._problems(settings)
         return status
 
@@ -61,13 +57,15 @@ class Status(msgspec.Struct):
                 "Redis is full or nearly so, and new jobs get 503. "
                 "Raise CUTLAYER_MAX_MEMORY_BYTES and Redis's maxmemory, or lower CUTLAYER_RESULT_SECONDS."
             )
+        # More workers would not help a pool whose jobs wait for a head that will not load.
+        stuck = {pool for worker in self.workers if worker.broken for pool in worker.pools}
         for name, pool in self.pools.items():
             if pool.unfinished and not pool.workers:
                 found.append(
                     f'Pool "{name}" has {pool.unfinished} unfinished jobs and no worker. '
                     f"Start one with `cutlayer worker --pool {name}`."
                 )
-            elif pool.oldest_seconds > 60:
+            elif pool.oldest_seconds > 60 and name not in stuck:
                 found.append(f'A job in pool "{name}" is {pool.oldest_seconds:.0f} s old. Add workers to the pool.')
         for worker in self.workers:
             found += [f"Worker {worker.name} cannot load {head}: {reason}" for head, reason in worker.broken.items()]

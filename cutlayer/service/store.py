@@ -1,5 +1,7 @@
 """The release store: immutable files, named by their SHA-256, in a folder or behind an fsspec URL."""
 
+import contextlib
+import logging
 import sys
 from pathlib import Path
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 from cutlayer.errors import CutlayerError, TrustError
 from cutlayer.files import write_atomically
 from cutlayer.release import digest
+from cutlayer.service import logs
 from cutlayer.service.settings import Settings
 
 
@@ -17,6 +20,10 @@ class Store:
         self.folder = settings.home_path / "releases"
         if settings.store and not self.url:
             self.folder = Path(settings.store).expanduser().resolve()
+        self._seen: set[str] = set()
+
+    def __str__(self) -> str:
+        return self.url or str(self.folder)
 
     def put(self, data: bytes) -> str:
         name = digest(data)
@@ -26,11 +33,23 @@ class Store:
             write_atomically(self.folder / name, data)
         return name
 
+    def has(self, name: str) -> bool:
+        if self.url and name not in self._seen:
+            with contextlib.suppress(FileNotFoundError):
+                self._remote("info", name)
+                self._seen.add(name)
+        return name in self._seen or (self.folder / name).exists()
+
+    def lacks(self, what: str) -> str:
+        return f"The release store {self} lacks {what}. Give every host the CUTLAYER_STORE that it was published to."
+
     def path(self, name: str) -> Path:
         """A local file with this content, fetched first if need be."""
         path = self.folder / name
         if self.url and not path.exists():
             write_atomically(path, _checked(name, self._remote("cat_file", name)))
+        if not path.exists():
+            raise FileNotFoundError(self.lacks(f"the file {name}"))
         return path
 
     def read(self, name: str) -> bytes:
@@ -44,9 +63,11 @@ class Store:
             return getattr(filesystem, method)(path, *arguments)
         except ImportError as error:
             raise CutlayerError(f"CUTLAYER_STORE needs a library: {error}. For S3, install cutlayer[s3].") from None
+        except FileNotFoundError:
+            raise FileNotFoundError(self.lacks(f"the file {name}")) from None
         except Exception as error:
             # Each fsspec backend raises its own client's errors.
-            raise OSError(f"The release store {self.url} failed on {name}: {error!r}") from error
+            raise OSError(f"The release store {self.url} failed: {type(error).__name__}: {error}") from error
 
 
 def _checked(name: str, data: bytes) -> bytes:
@@ -56,4 +77,10 @@ def _checked(name: str, data: bytes) -> bytes:
 
 
 if __name__ == "__main__":
-    Store(Settings.load()).path(sys.argv[1])
+    settings = Settings.load()
+    logs.configure("web", settings)
+    try:
+        Store(settings).path(sys.argv[1])
+    except (CutlayerError, OSError) as error:
+        logging.error("%s", error)
+        sys.exit(1)

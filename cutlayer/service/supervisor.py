@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from cutlayer.errors import CutlayerError
 
 log = logging.getLogger(__name__)
+STDERR = 2
 _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None)
 
@@ -26,11 +27,18 @@ def stop_with_parent() -> None:
         _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
+def _prepare() -> None:
+    stop_with_parent()
+    # Ctrl-C reaches every process, and one that is still importing would print a traceback. Ours sends it SIGTERM.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
 @dataclass
 class Child:
     name: str
     arguments: Sequence[str]
     environment: Mapping[str, str] = field(default_factory=dict)
+    stdout: int = STDERR
     process: subprocess.Popen[bytes] | None = None
     started: float = 0
     early_failures: int = 0
@@ -42,8 +50,8 @@ class Child:
             [sys.executable, "-P", "-m", *self.arguments],
             env={**os.environ, **self.environment},
             stdin=subprocess.DEVNULL,
-            stdout=sys.stderr,
-            preexec_fn=stop_with_parent,
+            stdout=self.stdout,
+            preexec_fn=_prepare,
         )
 
     def revive(self) -> None:

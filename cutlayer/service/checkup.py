@@ -1,0 +1,96 @@
+"""Faults in what a host was pointed at: its Redis and its release store. Each comes with its remedy."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Iterator
+
+import redis
+
+from cutlayer.errors import CutlayerError
+from cutlayer.service.connection import Address, Client, connect
+from cutlayer.service.durability import Durability
+from cutlayer.service.keys import Keys
+from cutlayer.service.models import Models
+from cutlayer.service.settings import Settings
+from cutlayer.service.store import Store
+
+log = logging.getLogger(__name__)
+WATCH_SECONDS = 5
+
+# The first that matches applies: each of the first two is also a ConnectionError.
+_REMEDIES = {
+    redis.AuthenticationError: "Check the password in REDIS_URL.",
+    redis.BusyLoadingError: "Wait until it has read its log.",
+    redis.ConnectionError: "Check that it is running, and that this host can reach it.",
+    redis.TimeoutError: "It is frozen or overloaded, or the network drops its packets.",
+    redis.ReadOnlyError: "Point REDIS_URL at the primary.",
+    redis.OutOfMemoryError: "Raise its maxmemory.",
+}
+
+
+def redis_place(settings: Settings) -> str:
+    """Where Redis is, without its password."""
+    if not settings.redis_url:
+        return f"in {settings.home_path}"
+    address = Address(settings)
+    return f"at {','.join(host.netloc for host in address.hosts)}{address.url.path}"
+
+
+def explain(error: redis.RedisError, settings: Settings) -> str:
+    remedy = next((text for kind, text in _REMEDIES.items() if isinstance(error, kind)), "")
+    return f"The Redis {redis_place(settings)} failed: {str(error).rstrip('.')}. {remedy}".strip()
+
+
+def emptiness(client: Client, settings: Settings) -> list[str]:
+    if Models(client).fields() or Keys(client).fields():
+        return []
+    other = "REDIS_URL names the wrong one" if settings.redis_url else "REDIS_URL or CUTLAYER_HOME is missing here"
+    return [f"Redis holds no model and no key. Unless the service is new, Redis has lost its data, or {other}."]
+
+
+def store_faults(client: Client, store: Store) -> list[str]:
+    """Whether this host's store has the bundle and index of each version that takes jobs."""
+    try:
+        lacking = [
+            f'"{model.name}" version {version.number}'
+            for model in Models(client).all()
+            for version in model.routes.values()
+            if not (store.has(version.extractor) and store.has(version.release))
+        ]
+    except (CutlayerError, OSError) as error:
+        return [str(error)]
+    more = f" and {len(lacking) - 3} more" if len(lacking) > 3 else ""
+    return [store.lacks(", ".join(lacking[:3]) + more)] if lacking else []
+
+
+@contextlib.contextmanager
+def watching(settings: Settings, store: Store | None) -> Iterator[None]:
+    """Log each fault when it appears, and when it ends. A Redis that was safe at the start can be changed later."""
+    done = threading.Event()
+
+    def look() -> list[str]:
+        try:
+            # On a new connection, because old ones outlast a changed password or DNS record.
+            with connect(settings) as client:
+                found = Durability.of(client).faults(settings) + emptiness(client, settings)
+                return found + (store_faults(client, store) if store else [])
+        except redis.RedisError as error:
+            return [explain(error, settings)]
+
+    def watch() -> None:
+        known, found = list[str](), look()
+        while not done.is_set():
+            for fault in found:
+                if fault not in known:
+                    log.error("Problem: %s", fault)
+            if known and not found:
+                log.warning("The problems above have ended")
+            if not done.wait(WATCH_SECONDS):
+                known, found = found, look()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
