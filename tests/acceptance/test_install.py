@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,13 @@ from packaging.requirements import Requirement
 from tests.support.service import ROOT, Service
 
 SITE = Path(sysconfig.get_path("purelib"))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def away_from_the_checkout():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTHONPATH", raising=False)
+        yield
 
 
 def run(*command, **options):
@@ -46,7 +54,7 @@ def wheel(repository, tmp_path_factory):
 def install(folder, source, extra):
     """An environment with cutlayer and only what it declares, linked from this one to save downloading it again."""
     run(sys.executable, "-m", "venv", "--without-pip", folder)
-    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--no-deps", source]
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--no-deps", "--no-index", source]
     code, output = run(*pip)
     assert code == 0, output
     site = next(folder.glob("lib/*/site-packages"))
@@ -65,14 +73,22 @@ def install(folder, source, extra):
     return folder / "bin"
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_from_an_install(tmp_path, source, repository, wheel):
-    programs = install(tmp_path / "env", wheel if source == "wheel" else f"git+{repository.as_uri()}", "all")
+def test_a_git_url_installs_the_same_files_as_the_wheel(tmp_path, repository, wheel):
+    pip = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-index", "--no-build-isolation", "-w", tmp_path]
+    code, output = run(*pip, f"git+{repository.as_uri()}")
+    assert code == 0, output
+    with zipfile.ZipFile(wheel) as built, zipfile.ZipFile(tmp_path / wheel.name) as cloned:
+        assert {f.filename: f.CRC for f in cloned.filelist} == {f.filename: f.CRC for f in built.filelist}
+
+
+def test_the_demo_runs_from_an_install(tmp_path, wheel):
+    programs = install(tmp_path / "env", wheel, "all")
     # A user's own modules with our folders' names must not get in the way.
     for name in ("app", "workers", "training", "celery", "flask"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
     code, output = run(programs / "cutlayer", "demo", "--once", cwd=tmp_path, env=Service(tmp_path).env)
     assert code == 0, output
+    assert "Warm shutdown" not in output
     assert output.count("a handwritten") == 5
     right, total = map(int, output.split("signature verified, ")[1].split(" right")[0].split(" of "))
     assert right / total > 0.95
@@ -84,7 +100,7 @@ def test_the_base_install_predicts_and_names_missing_extras(tmp_path, wheel, liv
     for absent in ("torch", "flask", "redis"):
         assert "No module named" in run(programs / "python", "-c", f"import {absent}", cwd=tmp_path)[1]
     np.save(tmp_path / "sample.npy", coded_release[1][0])
-    env = live.env | {"CUTLAYER_KEY": live.key, "CUTLAYER_PUBLISHER": live.publisher}
+    env = live.env | {"PYTHONPATH": "", "CUTLAYER_KEY": live.key, "CUTLAYER_PUBLISHER": live.publisher}
     output = run(programs / "cutlayer", "predict", "coded", "sample.npy", cwd=tmp_path, env=env)[1]
     assert output.startswith(f"sample.npy\t{coded_release[2][0]}\t")
     for words, extra in [

@@ -1,6 +1,8 @@
+import json
 import os
 import signal
 import socket
+import sys
 
 import psutil
 import pytest
@@ -12,9 +14,13 @@ from tests.support.service import Service, alive, family, until
 
 @pytest.mark.parametrize("stop", ["Ctrl-C", "SIGTERM"])
 def test_up_listens_on_loopback_revives_its_roles_and_leaves_nothing_behind(tmp_path, coded_release, stop):
-    with Service(tmp_path, hold_redis=False) as service:
-        service.cli("publish", coded_release[0], "--name", "c")
-        key = service.cli("keys", "create", "k", "--json")
+    # The two runs also differ in the order of the first two commands, and in whether a socket fits in the home.
+    steps = [("publish", coded_release[0], "--name", "c"), ("keys", "create", "k")]
+    folder = tmp_path / ("a long path with spaces " * 5) if stop == "Ctrl-C" else tmp_path
+    with Service(folder, hold_redis=False) as service:
+        made = {step[0]: service.cli(*step, "--json") for step in (steps[::-1] if stop == "Ctrl-C" else steps)}
+        key = made["keys"]
+        assert made["publish"]["publisher"] == key["publisher"]
         up = service.start("up", wait=False)
         model = service.client(key=key["key"], publisher=key["publisher"], timeout=60).model("c")
         assert model.predict(coded_release[1][0]).label == coded_release[2][0]
@@ -33,8 +39,30 @@ def test_up_listens_on_loopback_revives_its_roles_and_leaves_nothing_behind(tmp_
             service.kill(up, signal.SIGINT)
         assert up.wait(60) == 0
         until(lambda: not any(map(alive, started)), 5)
-        assert "Traceback" not in service.log.read_text() or stop == "SIGTERM"
+        if stop == "Ctrl-C":
+            assert {json.loads(line)["level"] for line in service.log.read_text().splitlines()} == {"info"}
         socket.create_server(("127.0.0.1", service.port)).close()
+
+
+def test_ctrl_c_during_start_up_prints_no_traceback(make_service):
+    service = make_service()
+    up = service.start("up", wait=False)
+    until(lambda: any("celery" in process.cmdline() for process in family(up)))
+    # By now the worker is importing.
+    until(lambda: sum(sum(process.cpu_times()[:2]) for process in family(up)[1:]) > 0.3)
+    service.kill(up, signal.SIGINT)
+    assert up.wait(60) == 0
+    assert "KeyboardInterrupt" not in service.log.read_text()
+
+
+def test_a_terminated_command_stops_the_homes_redis(tmp_path):
+    code = "import time, cutlayer.cli.session as s\nwith s.session(): print('ready', flush=True); time.sleep(60)"
+    with Service(tmp_path, hold_redis=False) as service:
+        command = service.spawn(sys.executable, "-c", code)
+        until(lambda: "ready" in service.log.read_text())
+        _, server = family(command)
+        service.stop(command)
+        assert not alive(server)
 
 
 def test_the_procfile_runs_under_honcho(make_service, tmp_path, receiver):

@@ -62,6 +62,7 @@ def test_a_token_expires_and_cannot_be_changed(live):
 def test_rotation_keeps_jobs_and_revocation_covers_tokens(live):
     first = live.cli("keys", "create", "turning", "--json")
     assert first["publisher"] == live.publisher
+    assert "exists" in live.cli("keys", "create", "turning", check=False)
     token, headers = live.token(first["key"], subject="a"), {"Idempotency-Key": "k"}
     job = live.submit(live.version, rows(1), key=first["key"], headers=headers).json()
 

@@ -8,6 +8,7 @@ import pytest
 import redis
 
 from cutlayer.service.durability import require_durable
+from cutlayer.service.fleet import Fleet
 from cutlayer.service.settings import Settings
 from tests.support.network import OutsideRedis
 from tests.support.releases import Direct, rows
@@ -48,6 +49,14 @@ def test_a_202_survives_a_killed_redis_and_the_service_recovers_by_itself(make_s
         outside.kill()
         outside.start()
         assert service.submit(service.version, rows(1), wait=25).json()["status"] == "succeeded"
+        assert "In Celery 5.1" not in service.log.read_text()
+
+        outside.client.config_set("maxmemory", 1)
+        full = float("{}.{:06}".format(*outside.client.time()))
+        until(lambda: any(worker.seen > full for worker in Fleet(service.redis).workers()))
+        assert service.ready()
+        outside.client.config_set("maxmemory", 0, "maxmemory-policy", "volatile-lru")
+        assert b"cutlayer_redis_faults 1.0" in service.call("GET", "/metrics").data
         service.stop()
 
 
@@ -86,7 +95,7 @@ def test_status_says_when_redis_will_not_tell(tmp_path):
     ):
         assert "would not tell" in service.cli("status")
         outside.kill()
-        assert "REDIS_URL failed" in service.cli("status", check=False)
+        assert f"127.0.0.1:{outside.port} failed" in service.cli("status", check=False)
 
 
 def test_features_leave_the_disk(make_service):

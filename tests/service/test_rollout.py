@@ -6,7 +6,9 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
+from cutlayer.cli.models import _try_heads
 from cutlayer.errors import CutlayerError, TrustError
 from cutlayer.release import Release
 from cutlayer.service.models import Models
@@ -155,11 +157,39 @@ def test_the_signing_key_rotates_without_stranding_an_app(make_service, float_re
         service.publish(float_release, "m")
 
 
-def test_keys_and_publish_work_in_either_order_with_nothing_running(tmp_path, coded_release):
-    with Service(tmp_path / ("a long path with spaces " * 5), hold_redis=False) as service:
-        key = service.cli("keys", "create", "first", "--json")
-        assert service.cli("publish", coded_release[0], "--name", "c", "--json")["publisher"] == key["publisher"]
-        assert "exists" in service.cli("keys", "create", "first", check=False)
-        service.start("up", wait=False)
-        model = service.client(key=key["key"], publisher=key["publisher"], timeout=60).model("c")
-        assert model.predict(coded_release[1][0]).label == coded_release[2][0]
+def test_a_missing_signing_key_is_not_made_up(make_service, float_release):
+    service = make_service()
+    service.env["CUTLAYER_SIGNING_KEY"] = str(missing := service.folder / "another-machine.pem")
+    with pytest.raises(TrustError, match=service.publisher):
+        service.publish(float_release, "new")
+    with service.rollout() as rollout, pytest.raises(TrustError, match=service.publisher):
+        rollout.promote("m", 1)
+    assert not missing.exists()
+    assert service.publish(float_release, "new", new_publisher=True).number == 1
+
+
+@pytest.mark.parametrize("field", ["extractor", "release", "verdict"])
+def test_a_record_that_was_changed_in_redis_is_not_signed(make_service, other_release, field):
+    service = make_service()
+    current = service.publish(other_release, "m")
+    changed = replace(service.version, **{field: "pass" if field == "verdict" else getattr(current, field)})
+    Models(service.redis).change("m", lambda model: replace(model, versions=[changed, current]))
+    with service.rollout() as rollout, pytest.raises(TrustError, match="record in Redis was changed"):
+        rollout.roll_back("m")
+
+
+def test_nothing_becomes_current_from_the_wrong_store(make_service, float_release, tmp_path):
+    service = make_service()
+    url = f"unix://{service.redis.config_get('unixsocket')['unixsocket']}"
+    laptop = Service(tmp_path / "laptop", url, signing_key=service.env["CUTLAYER_SIGNING_KEY"])
+    with laptop, pytest.raises(CutlayerError, match="CUTLAYER_STORE is not set"):
+        laptop.publish(float_release, "m")
+    Store(service.settings).path(service.version.extractor).unlink()
+    with service.rollout() as rollout, pytest.raises(CutlayerError, match="lacks the file"):
+        rollout.promote("m", 1)
+
+
+def test_with_no_worker_a_head_that_loads_but_cannot_run_is_refused(float_release):
+    failing = mock.patch("cutlayer.heads.Mlp.forward", side_effect=RuntimeError("no kernel"))
+    with failing, pytest.raises(CutlayerError, match="no kernel"):
+        _try_heads(Release.open(float_release))
