@@ -78,7 +78,8 @@ def _start(instance: Any, **_: Any) -> None:
 def _wake_when_stopping() -> None:
     """Celery's signal handler only sets a flag, which its loop would not see until its next timer."""
     _worker().drainer.stopping.wait()
-    if hub := get_event_loop():
+    hub: Any = get_event_loop()
+    if hub:
         hub.call_soon(lambda: None)
 
 

@@ -20,12 +20,10 @@ for group in (demo, training, models, keys, serving, predict, operations):
 
 
 def main() -> None:
-    # Most of a command's time goes on imports, whose objects the collector would walk again and again.
-    gc.set_threshold(100_000)
     try:
         cli(prog_name="cutlayer")
     except (CutlayerError, OSError) as error:
         sys.exit(f"cutlayer: {error}")
     finally:
-        # And once more as Python exits.
+        # Python would walk every imported object as it exits, which is a fifth of a short command's time.
         gc.freeze()

@@ -12,6 +12,9 @@ from cutlayer.release import digest
 from cutlayer.service import logs
 from cutlayer.service.settings import Settings
 
+# s3fs and botocore each retry, so left alone they wait for minutes on a store that says nothing.
+LOOK_SECONDS = 10.0
+
 
 class Store:
     def __init__(self, settings: Settings) -> None:
@@ -36,7 +39,7 @@ class Store:
     def has(self, name: str) -> bool:
         if self.url and name not in self._seen:
             with contextlib.suppress(FileNotFoundError):
-                self._remote("info", name)
+                self._remote("info", name, timeout=LOOK_SECONDS)
                 self._seen.add(name)
         return name in self._seen or (self.folder / name).exists()
 
@@ -55,14 +58,18 @@ class Store:
     def read(self, name: str) -> bytes:
         return _checked(name, self.path(name).read_bytes())
 
-    def _remote(self, method: str, name: str, *arguments: bytes) -> Any:
+    def _remote(self, method: str, name: str, *arguments: bytes, timeout: float | None = None) -> Any:
         import fsspec
 
         try:
             filesystem, path = fsspec.url_to_fs(f"{self.url}/{name}")
-            return getattr(filesystem, method)(path, *arguments)
+            # Only the backends that use asyncio take a timeout.
+            options = {"timeout": timeout} if filesystem.async_impl else {}
+            return getattr(filesystem, method)(path, *arguments, **options)
         except ImportError as error:
             raise CutlayerError(f"CUTLAYER_STORE needs a library: {error}. For S3, install cutlayer[s3].") from None
+        except TimeoutError:
+            raise OSError(f"The release store {self.url} does not answer.") from None
         except FileNotFoundError:
             raise FileNotFoundError(self.lacks(f"the file {name}")) from None
         except Exception as error:

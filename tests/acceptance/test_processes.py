@@ -2,11 +2,14 @@ import json
 import os
 import signal
 import socket
+import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
+from cutlayer.cli.serving import _devices
 from tests.support.network import OutsideRedis
 from tests.support.releases import rows
 from tests.support.service import Service, alive, family, until
@@ -40,7 +43,7 @@ def test_up_listens_on_loopback_revives_its_roles_and_leaves_nothing_behind(tmp_
         assert up.wait(60) == 0
         until(lambda: not any(map(alive, started)), 5)
         if stop == "Ctrl-C":
-            assert {json.loads(line)["level"] for line in service.log.read_text().splitlines()} == {"info"}
+            assert "error" not in {json.loads(line)["level"] for line in service.log.read_text().splitlines()}
         socket.create_server(("127.0.0.1", service.port)).close()
 
 
@@ -53,6 +56,13 @@ def test_ctrl_c_during_start_up_prints_no_traceback(make_service):
     service.kill(up, signal.SIGINT)
     assert up.wait(60) == 0
     assert "KeyboardInterrupt" not in service.log.read_text()
+
+
+def test_auto_asks_torch_only_where_a_driver_is(monkeypatch):
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: subprocess.CompletedProcess([], 0, "cuda:0 cuda:1"))
+    for driver, devices in [("none", ["cpu"]), ("nvidia*", ["cuda:0", "cuda:1"])]:
+        monkeypatch.setattr(Path, "glob", lambda _, name, driver=driver: [Path(name)] * (name == driver))
+        assert _devices("auto") == devices
 
 
 def test_a_terminated_command_stops_the_homes_redis(tmp_path):

@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 import redis
 
@@ -57,6 +59,16 @@ def test_a_remote_store_tells_a_missing_file_from_a_failure(tmp_path):
         store.read("0" * 64)
     with pytest.raises(OSError, match="Protocol not known"):
         Store(Settings(store="nonsense://x")).has("0" * 64)
+
+
+def test_a_silent_s3_is_given_up_on(tmp_path, monkeypatch):
+    monkeypatch.setattr("cutlayer.service.store.LOOK_SECONDS", 0.5)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "EC2_METADATA_DISABLED"):
+            monkeypatch.setenv(f"AWS_{name}", "true")
+        with pytest.raises(OSError, match="does not answer"):
+            Store(Settings(home=str(tmp_path), store="s3://bucket")).has("0" * 64)
 
 
 def test_status_does_not_pass_a_host_that_lacks_its_redis_url(live, tmp_path):
