@@ -11,7 +11,7 @@ from flask_smorest import Blueprint
 from cutlayer.app import models
 from cutlayer.app.auth import Caller, identify, server_caller
 from cutlayer.app.messages import answer, content, load, route
-from cutlayer.app.problems import Problem, Reply
+from cutlayer.app.problems import NO_ROOM, Problem, Reply
 from cutlayer.app.schemas import DeleteQuerySchema, JobSchema, SubmissionSchema
 from cutlayer.app.state import State, state
 from cutlayer.app.submission import prepare
@@ -28,7 +28,7 @@ REFUSALS = {
         "too-many-jobs",
         "This subject has too many unfinished jobs, or its share of memory is full.",
     ),
-    Refusal.REDIS_FULL: ("full", "The queue has no room for more jobs. Try again shortly."),
+    Refusal.REDIS_FULL: ("full", NO_ROOM),
 }
 PREFER = {"in": "header", "name": "Prefer", "schema": {"type": "string"}, "example": "wait=10"}
 SUBMIT_PARAMETERS = [

@@ -37,6 +37,7 @@ STATUSES = {
     "full": 503,
     "unavailable": 503,
 }
+NO_ROOM = "The queue has no room for more jobs. Try again shortly."
 
 
 class Problem(CutlayerError):
@@ -66,6 +67,8 @@ def respond(error: Exception) -> Reply:
         return error.reply()
     if isinstance(error, InputError):
         return Problem("invalid", str(error)).reply()
+    if isinstance(error, redis.OutOfMemoryError):
+        return Problem("full", NO_ROOM).reply()
     if isinstance(error, redis.RedisError):
         detail = "The queue cannot be reached. Try again, under the same Idempotency-Key if this was a submission."
         return Problem("unavailable", detail).reply()

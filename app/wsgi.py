@@ -7,11 +7,15 @@ monkey.patch_all(thread=False, queue=False, os=False, signal=False, subprocess=F
 
 import gc  # noqa: E402
 
+import gevent  # noqa: E402
+
 from cutlayer.app.factory import create_app  # noqa: E402
 from cutlayer.service import logs  # noqa: E402
 from cutlayer.service.settings import Settings  # noqa: E402
 from cutlayer.service.supervisor import stop_with_parent  # noqa: E402
 
+# It would record a stack trace for each request.
+gevent.config.track_greenlet_tree = False
 stop_with_parent()
 settings = Settings.load()
 logs.configure("web", settings)

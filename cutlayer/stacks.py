@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 import torch
 from torch import Tensor, fx, nn
 
@@ -15,8 +14,9 @@ from cutlayer import heads
 from cutlayer.extractor import Graph
 from cutlayer.wire import Array
 
-# A smaller layer gains nothing from int8. A larger stack would take too much memory while its graph is built.
-FEWEST_INT8_WEIGHTS, MOST_WEIGHTS = 1 << 16, 1 << 26
+# A smaller head gains little from this, and a smaller layer nothing from int8. A larger stack would take too much
+# memory while its graph is built.
+FEWEST_WEIGHTS, MOST_WEIGHTS = 1 << 16, 1 << 26
 _RELUS = (torch.ops.aten.relu.default, torch.ops.aten.relu_.default)
 
 _GRAPH = """
@@ -54,12 +54,15 @@ class Layer(NamedTuple):
 
 class Stack(nn.Module):
     def __init__(self, layers: Sequence[Layer], int8: bool) -> None:
+        # Late, because it takes most of a second, and small heads do without.
+        import onnx
+
         super().__init__()
         steps, constants = [], dict[str, Array]()
         for number, (weight, bias, relu) in enumerate(layers):
             matrix, step = weight.detach().numpy().T, _FLOAT
             own = {"weights": matrix, "bias": np.zeros_like(matrix[0]) if bias is None else bias.detach().numpy()}
-            if int8 and matrix.size >= FEWEST_INT8_WEIGHTS:
+            if int8 and matrix.size >= FEWEST_WEIGHTS:
                 # Not torch's own int8 kernels, which are deprecated, or slower than float32 without AVX-512.
                 scales = np.maximum(np.abs(matrix).max(0) / 127, 1e-30)
                 codes = (matrix / scales).round().astype("i1")
@@ -78,13 +81,15 @@ class Stack(nn.Module):
 
 def fuse(head: nn.Module, int8: bool) -> nn.Module:
     """Replace the head's linear layers, in place."""
-    for module in list(head.modules()):
-        if isinstance(module, heads.Mlp) and sum(each.numel() for each in module.parameters()) <= MOST_WEIGHTS:
-            linears = list[Any](module.layers)
-            layers = [Layer(each.weight, each.bias, each is not linears[-1]) for each in linears]
-            module.add_module("layers", Stack(layers, int8))
-        elif isinstance(module, heads.Classifier) and isinstance(module.logits, fx.GraphModule):
-            module.logits = _fuse_exported(module.logits, int8)
+    weights = sum(each.numel() for each in head.parameters())
+    if not isinstance(head, heads.Classifier) or weights < FEWEST_WEIGHTS:
+        return head
+    if isinstance(head.logits, fx.GraphModule):
+        head.logits = _fuse_exported(head.logits, int8)
+    elif isinstance(head.logits, heads.Mlp) and weights <= MOST_WEIGHTS:
+        linears = list[Any](head.logits.layers)
+        layers = [Layer(each.weight, each.bias, each is not linears[-1]) for each in linears]
+        head.logits.add_module("layers", Stack(layers, int8))
     return head
 
 

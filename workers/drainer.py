@@ -22,6 +22,7 @@ Reply = TypeVar("Reply")
 LINGER_SECONDS = 5
 BLOCK_SECONDS = 0.25
 SLICE_SECONDS = 60
+LAST_TRIES_SECONDS = 2
 BUSY_ROWS = 64
 EXIT_SOFTWARE = 70
 
@@ -123,14 +124,14 @@ class Drainer:
 
     def _persist(self, call: Callable[[], Reply]) -> Reply | None:
         """Repeat a call through an outage, so that finished work is not thrown away. Gives up only when stopping."""
-        failures = 0
+        started, logged = time.monotonic(), False
         while True:
             try:
                 return call()
             except redis.RedisError as error:
-                if not failures:
+                if not logged:
                     log.warning("Redis failed, and will be tried again: %s", error)
-                failures += 1
-                if self.stopping.is_set() and failures > 10:
+                logged = True
+                if self.stopping.is_set() and time.monotonic() - started > LAST_TRIES_SECONDS:
                     return None
                 time.sleep(0.2)

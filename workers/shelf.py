@@ -11,8 +11,8 @@ from cutlayer.errors import CutlayerError, TrustError
 from cutlayer.release import HeadSpec, Index
 from cutlayer.service.connection import Client
 from cutlayer.service.fleet import Staged
-from cutlayer.service.jobs import head_of
-from cutlayer.service.models import Models
+from cutlayer.service.jobs import head_name
+from cutlayer.service.models import Model, Models
 from cutlayer.service.records import Job
 from cutlayer.service.rollout import TRUSTED_FILE
 from cutlayer.service.settings import Settings
@@ -59,7 +59,7 @@ class Shelf:
 
     def for_job(self, job: Job) -> Head | None:
         """The job's head, or None if it is not ready here. Its jobs then wait, for this worker or another."""
-        name = head_of(job)
+        name = head_name(job.model, job.version, job.head)
         with self.lock:
             if place := self.routes.get(name):
                 self.loaded.move_to_end(place)
@@ -77,9 +77,7 @@ class Shelf:
                     return None
                 head = loading.result()
         except Exception as error:
-            log.error("The head %s will not load: %s", name, explain(error))
-            with self.lock:
-                self.broken[name] = (time.monotonic(), explain(error))
+            self._note_fault(name, error)
             return None
         with self.lock:
             self.broken.pop(name, None)
@@ -99,6 +97,22 @@ class Shelf:
             return [self._place(release, index, spec) for spec in specs][0]  # noqa: RUF015
 
         return self.loader.submit(work)
+
+    def preload(self, model: Model) -> None:
+        """Load a model before its first job, so that a fault shows at once."""
+        version = model.current
+        name = head_name(model.name, version.number, next(iter(version.heads)))
+
+        def loaded(future: "Future[Head]") -> None:
+            if error := future.exception():
+                self._note_fault(name, error)
+
+        self.load(model.name, version.release, version.signed).add_done_callback(loaded)
+
+    def _note_fault(self, name: str, error: BaseException) -> None:
+        log.error("The head %s will not load: %s", name, explain(error))
+        with self.lock:
+            self.broken[name] = (time.monotonic(), explain(error))
 
     def stage(self, staged: Staged) -> "Future[Head]":
         return self.load(staged.model, staged.release, staged.signed)

@@ -56,7 +56,7 @@ class Worker:
             require_durable(self.client, self.settings)
             served = [model for model in self.shelf.models.all() if model.pool in self.pools]
             for model in served[: self.settings.max_heads]:
-                self.shelf.load(model.name, model.current.release, model.current.signed)
+                self.shelf.preload(model)
         chores = [
             (self.renew, self.settings.lease_seconds / 5),
             (self.jobs.sweep, SWEEP_SECONDS),

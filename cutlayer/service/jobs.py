@@ -48,9 +48,9 @@ class Depth(msgspec.Struct):
     oldest_seconds: float
 
 
-def head_of(job: Job) -> str:
+def head_name(model: str, version: int, head: str) -> str:
     """The name under which `claim` takes a head's limit."""
-    return f"{job.model}:{job.version}:{job.head}"
+    return f"{model}:{version}:{head}"
 
 
 class Jobs:
@@ -71,7 +71,8 @@ class Jobs:
         ]
         for number, (job, features) in enumerate(submissions, 1):
             if large := len(features) > LARGE_BYTES:
-                commands.append(("SET", f"{prefix}{number}", features, "EX", 60))
+                # redis-py sends a memoryview as it is, and would copy bytes three times.
+                commands.append(("SET", f"{prefix}{number}", memoryview(features), "EX", 60))
             arguments += [msgspec.json.encode(job), b"" if large else features]
         at = len(commands)
         commands.append(script("job_submit", *arguments))

@@ -10,16 +10,18 @@ SWEEP_SECONDS = 0.5
 
 
 def repeat(chore: Callable[[], object], pause: Callable[[], object]) -> None:
-    """Run a chore until `pause`, which waits between runs, returns true. An outage is logged once."""
-    failing = False
+    """Run a chore until `pause`, which waits between runs, returns true. A fault is logged once, as is its end."""
+    fault: type[Exception] | None = None
     while True:
         try:
             chore()
-            failing = False
+            if fault:
+                log.warning("%s works again", chore.__name__)
+            fault = None
         except Exception as error:
-            if not failing:
+            if type(error) is not fault:
                 known = isinstance(error, redis.RedisError)
                 log.warning("%s failed, and will be tried again: %s", chore.__name__, error, exc_info=not known)
-            failing = True
+            fault = type(error)
         if pause():
             return

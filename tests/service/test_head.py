@@ -62,3 +62,12 @@ def test_a_slow_load_holds_up_no_other_head(make_service):
     shelf.loader.shutdown()
     assert shelf.limits().get("m:1:other: head") != 0
     assert shelf.for_job(job("a", head="other: head"))
+
+
+def test_a_head_that_will_not_load_is_reported_before_its_first_job(make_service):
+    service = make_service()
+    shelf = Shelf(service.redis, service.settings, "cpu")
+    with mock.patch.object(shelf.store, "read", side_effect=OSError("no such store")):
+        shelf.preload(shelf.models.require("m"))
+        shelf.loader.shutdown()
+    assert shelf.faults() == {"m:1:default": "no such store"}

@@ -88,7 +88,7 @@ def test_a_full_redis_refuses_new_jobs_and_drains_without_a_ring(make_service, t
 
         outside.client.delete("cutlayer.default")
         outside.client.config_set("maxmemory", "1")
-        assert service.submit(service.version, rows(1)).status == 503
+        assert service.submit(service.version, rows(1)).json()["type"] == "urn:cutlayer:full"
         service.start("worker", wait=False)
         until(lambda: service.jobs.depths()["default"].unfinished == 0)
         assert {service.call("GET", f"/v1/jobs/{job}").json()["status"] for job in accepted} == {"succeeded"}

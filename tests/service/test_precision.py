@@ -3,9 +3,10 @@ import pytest
 import torch
 from torch import nn
 
-from cutlayer import precision, stacks
+from cutlayer import heads, precision, stacks
 from cutlayer.errors import InputError
 from cutlayer.training import package
+from cutlayer.wire import FeatureSpec
 from tests.support.releases import Direct, rows
 
 
@@ -68,6 +69,15 @@ def test_stacks_give_the_modules_own_answers(tmp_path, int8, tolerance):
             assert (fused(batch, 3)[0] - head(batch).softmax(1).topk(3).values).abs().max() < tolerance
     assert sum(isinstance(module, stacks.Stack) for module in fused.modules()) == 3
     assert {name.split(".")[-2] for name, _ in fused.named_parameters()} == {"twice", "norm", "last"}
+
+
+def test_a_built_in_head_becomes_one_stack():
+    head = heads.Classifier(heads.Mlp(FeatureSpec(8, "uint8", 4), [256, 256], 5))
+    codes = torch.randint(4, (9, 8), dtype=torch.uint8)
+    with torch.inference_mode():
+        exact = head(codes, 5)[0]
+        assert (stacks.fuse(head, int8=False)(codes, 5)[0] - exact).abs().max() < 1e-5
+    assert not list(head.parameters())
 
 
 def test_a_faster_head_that_disagrees_is_refused(tmp_path):

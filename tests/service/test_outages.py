@@ -1,0 +1,27 @@
+from unittest import mock
+
+import redis
+
+from cutlayer.service.timers import repeat
+from cutlayer.workers.drainer import Drainer
+
+
+def test_a_chore_logs_each_new_cause_and_its_recovery_once(caplog):
+    outcomes = [redis.ConnectionError("down")] * 3 + [redis.ReadOnlyError("replica")] * 2 + [None] * 2
+    chore = mock.Mock(side_effect=outcomes, __name__="sweep")
+    repeat(chore, lambda: chore.call_count == len(outcomes))
+    assert [message.split()[-1] for message in caplog.messages] == ["down", "replica", "again"]
+
+
+def test_a_stopping_worker_does_not_sit_through_timeout_after_timeout():
+    drainer = Drainer(jobs := mock.Mock(), mock.Mock(device="cpu"), ["default"])
+
+    def frozen(*_, **__):
+        drainer.stopping.set()
+        raise redis.TimeoutError
+
+    jobs.claim.side_effect = frozen
+    with mock.patch("cutlayer.workers.drainer.time") as clock:
+        clock.monotonic = lambda: 5 * jobs.claim.call_count
+        drainer.drain()
+    assert jobs.claim.call_count == 1
