@@ -11,14 +11,20 @@ from cutlayer.inputs import Column, TableInput, image
 from cutlayer.inputs.rows import MISSING, fold, number
 from cutlayer.inputs.tables import Table
 from cutlayer.training.options import Columns
+from cutlayer.wire import Array
 
 # Anyone with a token can read the bundle's list of categories, so a value that few rows have stays out of it.
 MIN_CATEGORY_ROWS = 5
 MAX_CATEGORIES = 256
 # A number that is dressed up: 1,200 or $5 or 12% or (3.5), but not a date such as 04.03.2021.
 _AMOUNT = re.compile(r"(?!\d+\.\d\d?\.\d+$)[-+−(]?[$€£¥]?\s?[-+−]?\d[\d.,'\s]*[%$€£¥]?\)?-?")
-_ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$")
-_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{2,4}")
+# The last two are what pandas calls a row index in a CSV and in Parquet.
+_ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$|^Unnamed: 0|^__index_level_")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(rf"\d{{1,4}}([-/.])\d\d?\1\d\d|(\d\d?[- ]{_MONTH}|{_MONTH} \d\d?),?[- ]\d\d")
+_DATE_NAME = re.compile(r"(?i:date|time|day|birth|(created|updated|joined)$|[_ ](at|on)$)|[a-z](At|On)$")
+# From about 1970 to 2050 as a spreadsheet's days or as 20240131, and from 2001 as Unix seconds or milliseconds.
+_DATE_RANGES = ((25_569, 55_000), (19_700_101, 20_501_231), (1e9, 2.6e9), (1e12, 2.6e12))
 _TIME = re.compile(r"t|time|timestamp|seconds?|ms|millis|step|index|(time|timestamp|seconds)[ _(].*")
 
 
@@ -58,34 +64,48 @@ def channels(table: Table, names: list[str], columns: Columns) -> list[str]:
     return found
 
 
-def table_spec(table: Table, names: list[str]) -> tuple[TableInput, list[str]]:
-    """The columns that an extractor can use, and notes on what was chosen."""
-    used, unused = [], []
+def table_spec(table: Table, names: list[str], chosen: bool) -> tuple[TableInput, list[str]]:
+    """The columns that an extractor can use, and notes on them. `chosen` keeps those that look like ids or dates."""
+    used, unused, notes = [], [], []
     for name in names:
         if _is_numeric(table, name):
             values = table.numbers(name)
             for row in np.flatnonzero(np.isinf(values))[:1]:
                 raise InputError(f'{table.place(row)}: column "{name}" holds an infinity.')
+            column, varies = Column(name), len(np.unique(values)) > 1
             # In a file sorted by label, the row's number would predict it perfectly.
             counter = len(values) > 20 and (np.diff(values) == 1).all()
-            useful = len(np.unique(values)) > 1 and not counter and not _ID.search(name)
-            column = Column(name)
+            dated = varies and _could_be_dates(values)
+            suspect = bool(counter or _ID.search(name) or (dated and _DATE_NAME.search(name)))
+            if dated and not (suspect or chosen):
+                notes.append(f'"{name}" could be dates saved as numbers. If so, leave it out with --ignore.')
         else:
-            counts = Counter(map(fold, table[name]))
+            counts = _counts(table[name])
             common = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:MAX_CATEGORIES]
             categories = sorted(value for value, count in common if count >= MIN_CATEGORY_ROWS and value)
-            useful = len(counts) > 1 and bool(categories) and not all(map(_DATE.match, categories))
-            column = Column(name, categories)
-        if useful:
+            column, varies = Column(name, categories), len(counts) > 1 and bool(categories)
+            suspect = all(map(_DATE.match, categories))
+        if varies and (chosen or not suspect):
             used.append(column)
         else:
             unused.append(name)
     if not used:
-        raise InputError(f"No column of {table.name} can be an input: each is an id, a constant or free text.")
-    notes = [f"The inputs are: {', '.join(column.name for column in used)}."]
-    return TableInput(used), notes + [f"Left out as ids, dates, constants or free text: {', '.join(unused)}."] * bool(
-        unused
-    )
+        raise InputError(f"No column of {table.name} can be an input: each is an id, a date, a constant or free text.")
+    if unused:
+        notes.append(f"Left out as ids, dates, constants or free text: {', '.join(unused)}.")
+    return TableInput(used), [f"The inputs are: {', '.join(column.name for column in used)}.", *notes]
+
+
+def _counts(cells: Array) -> Counter[str]:
+    """How often each category occurs. One that also occurs without its final full stop counts as that."""
+    counts = Counter(map(fold, cells))
+    for value in [value for value in counts if value.endswith(".") and value[:-1] in counts]:
+        counts[value[:-1]] += counts.pop(value)
+    return counts
+
+
+def _could_be_dates(values: Array) -> bool:
+    return any(low <= np.nanmin(values) and np.nanmax(values) <= high for low, high in _DATE_RANGES)
 
 
 def _is_numeric(table: Table, name: str) -> bool:

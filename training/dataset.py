@@ -59,7 +59,9 @@ class Dataset:
         cells = self.table[column]
         if cells.ndim != 1:
             raise InputError(f'"{column}" must hold one value per sample, but its shape is {list(cells.shape)}.')
-        values = [_name(cell) for cell in cells.tolist()]
+        # As a Python float, a float32's 0.1 would be named 0.10000000149011612.
+        exact = cells.astype(str).astype(float) if cells.dtype in (np.float16, np.float32) else cells
+        values = [_name(cell) for cell in exact.tolist()]
         if self.table.lines is not None:
             values = _one_spelling(values)
         if required and "" in values:
@@ -119,10 +121,11 @@ def _name(cell: Any) -> str:
 
 
 def _one_spelling(values: list[str]) -> list[str]:
-    """Read a stray "Cat" among many "cat" as the same label. Spellings that are both common, as a and A, stay apart."""
+    """Read a stray "Cat" or "cat." among many "cat" as that label. Two common spellings, as a and A, stay apart."""
     counts = Counter(values)
-    usual = {rows.fold(value): value for value, _ in reversed(counts.most_common())}
-    spelling = {v: best if 2 * n <= counts[best := usual[rows.fold(v)]] else v for v, n in counts.items()}
+    keys = {value: rows.fold(value).removesuffix(".") or value for value in counts}
+    usual = {keys[value]: value for value, _ in reversed(counts.most_common())}
+    spelling = {v: best if 2 * n <= counts[best := usual[keys[v]]] else v for v, n in counts.items()}
     return [spelling[value] for value in values]
 
 

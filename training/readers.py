@@ -149,8 +149,8 @@ def _table(table: Table, folder: Path, columns: Columns, spec: Input | None) -> 
         return Dataset(spec or TextInput(MAX_TOKENS), samples, table, columns, notes=notes * (len(free) > 1))
     if isinstance(spec, ArrayInput):
         return Dataset(spec, table.signal(free), table, columns)
-    spec, notes = (spec, []) if isinstance(spec, TableInput) else infer.table_spec(table, free)
-    return Dataset(spec, table.rows([column.name for column in spec.columns]), table, columns, notes=notes)
+    spec, notes = (spec, []) if isinstance(spec, TableInput) else infer.table_spec(table, free, bool(columns.inputs))
+    return Dataset(spec, table.rows(spec), table, columns, notes=notes)
 
 
 def _paths(table: Table, column: str, folder: Path) -> list[Path]:

@@ -76,11 +76,7 @@ def read(spec: Input, path: Path) -> Sequence[Any]:
         case TextInput():
             return [line.strip() for line in tables.lines(path) if line.strip()]
         case TableInput():
-            table = tables.read(path)
-            for column in spec.columns:
-                if column.categories is None:
-                    table.numbers(column.name)  # fails with the line, which a lone row would not know
-            return table.rows([column.name for column in spec.columns])
+            return tables.read(path).rows(spec)
         case WindowInput():
             return arrays.windows(spec, tables.read(path).signal(spec.channels))
     raise InputError(f"This model takes arrays, so {path.name} must be an .npy or .npz file.")

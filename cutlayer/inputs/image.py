@@ -1,11 +1,12 @@
 """Photos as devices produce them, turned into upright RGB pixels."""
 
+import contextlib
 import io
 import os
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, JpegImagePlugin, UnidentifiedImageError
 
 from cutlayer.errors import InputError
 from cutlayer.inputs import ImageInput, arrays
@@ -15,7 +16,8 @@ SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".heic", ".heif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
 # Not EPS and the like, which Pillow hands to other programs.
-_FORMATS = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM"]
+_FORMATS = ["PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM"]
+_LARGEST_JPEG = 1 << 28
 
 
 def pixels(spec: ImageInput, sample: Any) -> Array:
@@ -33,11 +35,18 @@ def pixels(spec: ImageInput, sample: Any) -> Array:
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
         name = sample if isinstance(sample, str | os.PathLike) else "The sample"
         cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
-        raise InputError(f"{name} cannot be read as an image: {cause}.") from None
+        raise InputError(f"{name} cannot be read as an image: {str(cause).rstrip('.')}.") from None
 
 
 def _open(sample: str | os.PathLike[str] | bytes) -> Image.Image:
     source = io.BytesIO(sample) if isinstance(sample, bytes) else os.fspath(sample)
+    # Image.open warns from 89 megapixels and refuses twice that. Phones take 200, and a JPEG shrinks as it is decoded.
+    with contextlib.suppress(SyntaxError):
+        photo = JpegImagePlugin.JpegImageFile(source)
+        if photo.width * photo.height > _LARGEST_JPEG:
+            photo.close()
+            raise ValueError(f"it has over {_LARGEST_JPEG // 10**6} megapixels")
+        return photo
     try:
         return Image.open(source, formats=_FORMATS)
     except UnidentifiedImageError:
@@ -49,12 +58,13 @@ def _open(sample: str | os.PathLike[str] | bytes) -> Image.Image:
 
 
 def _from_image(image: Image.Image, least: int) -> Array:
+    # Pillow gives a 16-bit PGM the mode of 32-bit integers too.
+    if image.mode == "F" or (image.mode == "I" and image.format != "PPM"):
+        raise ValueError("it holds floats or signed integers, whose range is unknown; save it with 8 or 16 bits")
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):
         # Pillow's own conversion clips 16 bits where it should scale them.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    elif image.mode == "F":
-        raise ValueError("it holds floats, whose range is unknown; save it with 8 or 16 bits")
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("RGB")

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,22 +15,29 @@ from cutlayer.wire import Array
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"})
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII)
+_FLOATS = (float, np.floating)
 _LARGEST = float(np.finfo(np.float32).max)
 
 
 def fold(value: Any) -> str:
     """The form in which names and categories are compared."""
-    if isinstance(value, float) and value.is_integer():
+    if isinstance(value, _FLOATS) and value.is_integer():
         value = int(value)
     return "" if value is None else unicodedata.normalize("NFKC", str(value)).strip().lower()
 
 
 def number(value: Any) -> float | None:
     """A cell's number, NaN when it is missing, or None when it holds something else."""
+    if type(value) in (float, int) and abs(value) <= _LARGEST:
+        return float(value)
     text = fold(value).replace("−", "-")
     if NUMBER.fullmatch(text):
         return parsed if abs(parsed := float(text)) <= _LARGEST else None
     return math.nan if text in MISSING else None
+
+
+def _category(indices: Mapping[str, int], value: str) -> int:
+    return indices.get(value, indices.get(value.removesuffix("."), -1))
 
 
 class RowEncoder:
@@ -38,17 +46,20 @@ class RowEncoder:
             (c.name, fold(c.name), None if c.categories is None else {v: i for i, v in enumerate(c.categories)})
             for c in spec.columns
         ]
+        # The rows of one table all have the same names.
+        self._fold_names = lru_cache(1)(lambda names: [fold(name) for name in names])
 
     def __call__(self, sample: Any) -> Array:
         if not hasattr(sample, "items"):
             names = ", ".join(name for name, _, _ in self._columns)
             raise InputError(f"This model takes a row that maps these columns to values: {names}.")
-        row: Mapping[str, Any] = {fold(name): value for name, value in sample.items()}
+        cells = dict(sample.items())
+        row = dict(zip(self._fold_names(tuple(cells)), cells.values(), strict=True))
         values: list[float] = []
         for name, key, categories in self._columns:
             if key not in row:
                 raise InputError(f'The row has no column "{name}". Its columns are: {", ".join(row)}.')
-            value = number(row[key]) if categories is None else categories.get(fold(row[key]), -1)
+            value = number(row[key]) if categories is None else _category(categories, fold(row[key]))
             if value is None:
                 raise InputError(f'Column "{name}" holds "{row[key]}", which is not a plain number such as 1234.5.')
             values.append(value)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from cutlayer.errors import CutlayerError, InputError
+from cutlayer.inputs import TableInput
 from cutlayer.inputs.rows import MISSING, fold, number
 from cutlayer.wire import Array
 
@@ -43,15 +44,20 @@ class Table:
     def place(self, row: int) -> str:
         return f"{self.name}, " + (f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}")
 
-    def rows(self, names: list[str]) -> list[dict[str, Any]]:
-        return [dict(zip(names, row, strict=True)) for row in zip(*(self[n].tolist() for n in names), strict=True)]
+    def rows(self, spec: TableInput) -> list[dict[str, Any]]:
+        """Numbers are parsed here, where a bad one still has its line."""
+        names = [column.name for column in spec.columns]
+        cells = [(self.numbers(c.name) if c.categories is None else self[c.name]).tolist() for c in spec.columns]
+        return [dict(zip(names, row, strict=True)) for row in zip(*cells, strict=True)]
 
     def numbers(self, name: str) -> Array:
         """A column as float64, with NaN where a value is missing."""
         cells = self[name]
         if cells.dtype.kind in "buif":
             return cells.astype(np.float64)
-        values = [number(cell) for cell in cells]
+        # Most columns repeat their values.
+        known = {cell: number(cell) for cell in set(cells.tolist())}
+        values = [known[cell] for cell in cells.tolist()]
         if None in values:
             row = values.index(None)
             raise InputError(
@@ -98,7 +104,12 @@ def _parquet(path: Path) -> Table:
     for name, dtype in frame.schema.items():
         if dtype.is_nested() or dtype == polars.Binary:
             raise InputError(f'"{name}" in {path.name} holds lists or bytes. Drop it, or save it as files or an .npz.')
-    return Table(path.name, {c.name: c.to_numpy() if c.dtype.is_numeric() else _cells(c.to_list()) for c in frame})
+    return Table(path.name, {c.name: c.to_numpy() if _fits_numpy(c.dtype) else _cells(c.to_list()) for c in frame})
+
+
+def _fits_numpy(dtype: Any) -> bool:
+    """Polars also counts decimals and integers of 128 bits as numeric."""
+    return bool(dtype.is_float() or (dtype.is_integer() and "128" not in str(dtype)))
 
 
 def _cells(values: list[Any]) -> Array:
@@ -132,8 +143,10 @@ def _csv(path: Path) -> Table:
     separator, start = _layout(list(itertools.islice(lines(path), 200)))
     records = ((line, cells) for line, cells in _records(lines(path), separator, strict=True) if line >= start)
     _, header = next(records, (0, []))
+    # Some statistics programs put the names, and only those, in single quotes.
+    names = [re.sub(r"^'(.+)'$", r"\1", name) for name in header]
     width = max((i + 1 for i, name in enumerate(header) if name), default=0)
-    for name, count in Counter(fold(name) for name in header if name).most_common(1):
+    for name, count in Counter(fold(name) for name in names if name).most_common(1):
         if count > 1:
             raise InputError(f'{path.name} has {count} columns named "{name}". Its first row must name each once.')
     cells: list[str] = []
@@ -149,7 +162,7 @@ def _csv(path: Path) -> Table:
         raise InputError(f"{path.name} has no rows under a header.")
     grid = np.array(cells, object).reshape(-1, width)
     # A column with no name is a row index or a margin.
-    return Table(path.name, {name: _points(grid[:, i]) for i, name in enumerate(header) if name}, np.array(places))
+    return Table(path.name, {name: _points(grid[:, i]) for i, name in enumerate(names) if name}, np.array(places))
 
 
 def _points(cells: Array) -> Array:

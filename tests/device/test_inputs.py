@@ -46,6 +46,7 @@ def rotated():
         (lambda: saved(Image.fromarray(GREY), "PNG"), GREY),
         (lambda: saved(Image.fromarray(GREY.astype(np.uint16) * 257), "PNG"), GREY),
         (lambda: saved(Image.new("RGBA", (60, 40), (9, 9, 9, 0)), "PNG"), np.full_like(GREY, 255)),
+        (lambda: saved(Image.fromarray(GREY.astype(np.uint16) * 257), "PPM"), GREY),
         (lambda: Image.fromarray(RGB), RGB),
         (lambda: RGB.transpose(2, 0, 1), RGB),
         (lambda: GREY.astype(float), GREY),
@@ -71,6 +72,8 @@ def test_a_large_photo_is_shrunk_while_it_is_read(kind):
         (b"not a picture", "format is unknown"),
         (saved(Image.fromarray(RGB), "JPEG")[:-200], "[Tt]runcated"),
         ("missing.png", "No such file"),
+        (saved(Image.fromarray(GREY.astype(np.int32)), "TIFF"), "range is unknown"),
+        (saved(Image.new("L", (257, 257)), "JPEG").replace(b"\x08\1\1\1\1", b"\x08\xf0\0\xf0\0"), "megapixels"),
         (GREY / 255, "from 0 to 255"),
         (np.zeros((9, 9, 9), np.uint8), "1, 3 or 4 channels"),
     ],
@@ -78,6 +81,13 @@ def test_a_large_photo_is_shrunk_while_it_is_read(kind):
 def test_a_bad_photo_is_named(sample, message):
     with pytest.raises(InputError, match=message):
         image.pixels(IMAGE, sample)
+
+
+def test_a_jpeg_may_have_more_pixels_than_pillow_allows_other_formats(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    assert image.pixels(IMAGE, saved(Image.fromarray(RGB), "JPEG")).shape == RGB.shape
+    with pytest.raises(InputError, match="exceeds limit"):
+        image.pixels(IMAGE, saved(Image.fromarray(RGB), "PNG"))
 
 
 def test_photos_of_different_sizes_keep_their_order():
@@ -100,6 +110,8 @@ def test_a_row_may_have_any_order_case_or_category():
     prepare = feeds.Feeder(TABLE).prepare
     assert prepare({"Colour ": " RED", "other": 1, "age": "4.5"}).tolist() == [4.5, 1]
     assert prepare({"Age": 3, "colour": "gru\u0308n"}).tolist() == [3, 0]
+    assert prepare({"Age": 3, "colour": "Red."}).tolist() == [3, 1]
+    assert feeds.Feeder(TableInput([Column("floor", ["2", "3+"])])).prepare({"floor": np.float32(2)}) == 0
     np.testing.assert_array_equal(prepare({"Age": None, "colour": "mauve"}), [np.nan, -1])
     with pytest.raises(InputError, match='no column "colour"'):
         prepare({"Age": 3})

@@ -34,6 +34,8 @@ def read_table(path, text=None):
         "Customers,,\n,,\n" + CLEAN,
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("basic", "Basic", 1).replace("Paris", "PARIS", 3).replace("-", "−"),
+        CLEAN.replace("basic", "basic.", 2).replace("Paris", "Paris.", 5).replace("Zürich", "Zürich.", 1),
+        CLEAN.replace("size,city,plan", "'size','city','plan'"),
         CLEAN.replace("basic\n", "basic\nsize,city,plan\n", 1),
         "," + CLEAN.replace("\n", "\n7,")[:-2],
     ],
