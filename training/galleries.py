@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 
 from cutlayer.bundle import Bundle
 from cutlayer.errors import InputError
@@ -33,7 +35,8 @@ class Entries:
         if head.kind != "gallery":
             raise InputError(f'Head "{head.name}" is not a gallery. Give the gallery another name with --head.')
         stored = safetensors.numpy.load(release.weights(head))
-        return Entries(stored["entries"], np.array(head.labels).repeat(stored["counts"]), stored["fresh"])
+        features, counts = stored.get("enrolled", stored["entries"]), stored.get("enrolled_counts", stored["counts"])
+        return Entries(features, np.array(head.labels).repeat(counts), stored["fresh"])
 
     def head(
         self, name: str, spec: FeatureSpec, recall: float = RECALL, threshold: float | None = None
@@ -43,21 +46,31 @@ class Entries:
             raise InputError(f"--recall is the share of right matches to keep: above 0 and at most 1, not {recall}.")
         labels, owners, counts = np.unique(self.labels, return_inverse=True, return_counts=True)
         order = np.argsort(owners, kind="stable")
-        entries, fresh = self.features[order].astype(spec.dtype), self.fresh[order]
-        weights = safetensors.numpy.save({"entries": entries, "counts": counts.astype(np.int64), "fresh": fresh})
-        config: dict[str, Any] = {"entries": len(entries), "recall": recall}
-        own, other = _left_out(Gallery(spec, torch.tensor(entries), torch.tensor(counts)), torch.tensor(fresh))
+        entries, fresh, counts = self.features[order].astype(spec.dtype), self.fresh[order], counts.astype(np.int64)
+        stored = {"entries": entries, "counts": counts, "fresh": fresh}
+        gallery = Gallery(spec, torch.tensor(entries), torch.tensor(counts))
+        means = F.normalize(torch.zeros(len(labels), spec.dim).index_add_(0, gallery.owners, gallery.entries))
+        by_entry, by_mean = _left_out(gallery, means, torch.tensor(fresh))
+        # By nearest entry, a label with many entries wins its neighbours' queries. By mean it cannot, but a label
+        # whose entries lie in several clusters has no useful mean.
+        averaged = np.greater(*by_mean).sum() > np.greater(*by_entry).sum()
+        if averaged:
+            served = {"entries": (means + gallery.middle).numpy(), "counts": np.ones_like(counts)}
+            stored |= served | {"enrolled": entries, "enrolled_counts": counts}
+        own, other = by_mean if averaged else by_entry
+        config: dict[str, Any] = {"entries": len(entries), "match": "mean" if averaged else "entry", "recall": recall}
         if (own > other).any():
             # Rounded down, because the worker's arithmetic may differ in the last digit.
             threshold = float(np.floor(1e4 * np.quantile(own[own > other], 1 - recall, method="lower") - 0.1) / 1e4)
             config["strangers_refused"] = round(float(np.mean(other < threshold)), 4)
+        weights = safetensors.numpy.save(stored)
         return HeadSpec(name, "gallery", labels.tolist(), digest(weights), config, threshold), weights
 
 
-def _left_out(gallery: Gallery, fresh: torch.Tensor) -> tuple[Array, Array]:
-    """For some fresh entries, the best score among the other entries of their label, and among those of other labels.
+def _left_out(gallery: Gallery, means: Tensor, fresh: Tensor) -> Array:
+    """Scores of some fresh entries against the rest: [by nearest entry or by mean, own label or best other, probes].
 
-    The second is what a stranger would get: someone whose label is not enrolled.
+    The best other label's is what a stranger would get: someone whose label is not enrolled.
     """
     entries, owners = gallery.entries, gallery.owners
     counts = owners.bincount()
@@ -68,16 +81,18 @@ def _left_out(gallery: Gallery, fresh: torch.Tensor) -> tuple[Array, Array]:
     keys = torch.rand(len(shared), generator=torch.Generator().manual_seed(0)) * counts[owners[shared]]
     probes = shared[keys.argsort()[:most]]
     ends = counts.cumsum(0)
-    own, other = [], []
+    found = []
     for some in probes.split(32):
-        for probe, cosines in zip(some, entries[some] @ entries.T, strict=True):
-            mates = slice(ends[owners[probe]] - counts[owners[probe]], ends[owners[probe]])
+        for probe, to_entries, to_means in zip(some, entries[some] @ entries.T, entries[some] @ means.T, strict=True):
+            label = owners[probe]
+            mates = slice(ends[label] - counts[label], ends[label])
             # An exact copy of an entry says nothing about a new sample, unless copies are all there is.
-            distinct = cosines[mates][cosines[mates] < 1 - 1e-5]
-            own.append(float(distinct.max()) if len(distinct) else 1.0)
-            cosines[mates] = -1
-            other.append(float(cosines.max()))
-    return (np.array(own) + 1) / 2, (np.array(other) + 1) / 2
+            distinct = entries[mates][to_entries[mates] < 1 - 1e-5]
+            distinct = distinct if len(distinct) else entries[mates]
+            nearest, mean = (distinct @ entries[probe]).max(), F.normalize(distinct.sum(0), dim=0) @ entries[probe]
+            to_entries[mates] = to_means[label] = -1
+            found.append([float(cosine) for cosine in (nearest, to_entries.max(), mean, to_means.max())])
+    return (np.array(found).T.reshape(2, 2, -1) + 1) / 2
 
 
 def add_entries(
@@ -93,9 +108,7 @@ def add_entries(
     parts = [Entries.of(opened, before)] if before else []
     features = dataset.extract(Extractor(bundle), np.arange(len(dataset)))
     parts.append(Entries(features, np.array(labels.names)[labels.ids], np.ones(len(dataset), bool)))
-    entries = Entries(
-        *(np.concatenate([getattr(p, field) for p in parts]) for field in ("features", "labels", "fresh"))
-    )
+    entries = Entries(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
     return _write(opened, name, entries, before, recall)
 
 
@@ -112,10 +125,6 @@ def remove_entries(release: str | Path, labels: Sequence[str], *, head: str | No
     return _write(
         opened, before.name, Entries(entries.features[keep], entries.labels[keep], entries.fresh[keep]), before, None
     )
-
-
-def describe(head: HeadSpec) -> dict[str, Any]:
-    return {"head": head.name, "labels": len(head.labels), "threshold": head.threshold, **head.config}
 
 
 def _write(release: Release, name: str, entries: Entries, before: HeadSpec | None, recall: float | None) -> HeadSpec:

@@ -1,12 +1,15 @@
 """Commands that make and measure releases."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from cutlayer.cli.common import Json, report, require
 from cutlayer.training.options import LIMIT, Kind, Rule
+
+if TYPE_CHECKING:
+    from cutlayer.release import HeadSpec
 
 commands = typer.Typer()
 gallery = typer.Typer(help="Change a gallery head. Publish the release afterwards.", no_args_is_help=True)
@@ -125,7 +128,7 @@ def extract(
         np.save(file, features)
     rows, dim = features.shape
     result = {"out": str(out), "rows": rows, "dim": dim, "dtype": features.dtype.name}
-    report(result, f"Wrote {rows:,} rows of {dim} {features.dtype} values to {out}.", as_json)
+    report(result, f"Wrote {out}: {features.dtype} features of shape [{rows}, {dim}].", as_json)
 
 
 @commands.command()
@@ -167,30 +170,29 @@ def add(
 ) -> None:
     """Enrol every sample of DATA."""
     require("train")
-    from cutlayer.training import galleries
+    from cutlayer import training
 
-    result = galleries.describe(galleries.add_entries(release, data, label=label, head=head, recall=recall))
-    report(result, _gallery_summary(result, release), as_json)
+    _report_gallery(training.add_entries(release, data, label=label, head=head, recall=recall), release, as_json)
 
 
 @gallery.command()
 def remove(release: Folder, labels: list[str], head: Head = None, as_json: Json = False) -> None:
     """Remove every entry of these labels."""
     require("train")
-    from cutlayer.training import galleries
+    from cutlayer import training
 
-    result = galleries.describe(galleries.remove_entries(release, labels, head=head))
-    report(result, _gallery_summary(result, release), as_json)
+    _report_gallery(training.remove_entries(release, labels, head=head), release, as_json)
 
 
-def _gallery_summary(result: dict[str, Any], release: Path) -> str:
-    text = f'Gallery "{result["head"]}" has {result["entries"]:,} entries of {result["labels"]:,} labels. '
+def _report_gallery(head: "HeadSpec", release: Path, as_json: bool) -> None:
+    result = {"head": head.name, "labels": len(head.labels), "threshold": head.threshold, **head.config}
+    text = f'Gallery "{result["head"]}" is ready. Entries: {result["entries"]:,}. Labels: {result["labels"]:,}. '
     if "strangers_refused" in result:
         text += f"A score under {result['threshold']} is no match, "
         text += f"which refuses {result['strangers_refused']:.0%} of strangers. "
     elif result["threshold"] is None:
         text += "It always answers: calibrating a threshold needs labels with two or more entries. "
-    return f"{text}Publish {release} to serve it."
+    report(result, f"{text}Publish {release} to serve it.", as_json)
 
 
 def _summary(result: dict[str, Any], release: Path) -> str:

@@ -1,5 +1,6 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from cutlayer import heads
 from cutlayer.cli import cli
 from cutlayer.errors import InputError
 from cutlayer.release import Release
-from cutlayer.training import add_entries, auditing, extracting, remove_entries, train, train_head
+from cutlayer.training import add_entries, auditing, extracting, galleries, remove_entries, train, train_head
 from cutlayer.wire import FeatureSpec
 
 
@@ -75,13 +76,36 @@ def test_a_gallery_enrols_and_forgets_classes_that_training_never_saw(tmp_path):
     assert report["accuracy"] > 0.93
     assert len(report["training"]["candidates"]) > 2
     assert np.mean(answers(queries) == "no match") > 0.8
-    add_entries(out, write("new.npz", range(20, 30), 10), label="item")
+    command = ["gallery", "add", str(out), str(write("new.npz", range(20, 30), 10)), "--label", "item"]
+    assert "Labels: 30." in CliRunner().invoke(cli, command).stdout
     assert np.mean(answers(queries) == np.load(queries)["item"]) > 0.88
-    remove_entries(out, ["item 20"])
+    assert (
+        json.loads(CliRunner().invoke(cli, ["gallery", "remove", str(out), "item 20", "--json"]).stdout)["labels"] == 29
+    )
     assert "item 20" not in answers(queries)
     assert Release.open(out).index.extractor == report["extractor"]
     with pytest.raises(InputError, match='no label "item 20"'):
         remove_entries(out, ["item 20"])
+
+
+@pytest.mark.parametrize(("clusters", "spread", "match"), [(1, 1.5, "mean"), (12, 0.3, "entry")])
+def test_a_gallery_matches_by_mean_unless_its_labels_are_scattered(clusters, spread, match):
+    rng, spec = np.random.default_rng(0), FeatureSpec(32, "float32")
+    centres = rng.normal(size=(40, clusters, 32))
+
+    def draw(ids):
+        return centres[ids, np.arange(len(ids)) % clusters] + spread * rng.normal(size=(len(ids), 32))
+
+    # The last ten labels have a twelfth of the entries.
+    ids, asked = np.repeat(np.arange(40), [288] * 30 + [24] * 10), np.repeat(np.arange(30, 40), 48)
+    entries = galleries.Entries(draw(ids), np.char.zfill(ids.astype(str), 2), ids >= 0)
+    head, weights = entries.head("g", spec)
+    kept = galleries.Entries.of(SimpleNamespace(weights=lambda _: weights), head)
+    np.testing.assert_allclose(kept.features, entries.features, rtol=1e-6)
+    np.testing.assert_array_equal(kept.labels, entries.labels)
+    _, found = heads.load(head, weights, spec)(torch.tensor(draw(asked)), 1)
+    assert head.config["match"] == match
+    assert np.mean(np.array(head.labels)[found[:, 0]] == asked.astype(str)) > 0.75
 
 
 def test_a_gallery_does_not_overwrite_a_classifier(trained, digit_file):
