@@ -1,5 +1,6 @@
 """Makes releases and measures them. The names here load on first use, so that reading data needs no torch."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -26,4 +27,7 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # OpenMP reads this as torch loads. By default its threads spin while they wait for each other, which makes
+    # training several times slower as soon as another program wants a core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,6 +1,6 @@
 """The contrastive loss, and the rule that ends the extractor's loop."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -9,7 +9,8 @@ from torch import Tensor
 from cutlayer.training.options import Rule
 
 _SAMPLE = 2048
-_BLOCK = 1 << 22
+# Pairs at a time: few enough to stay in the processor's cache.
+_BLOCK = 1 << 17
 
 
 def loss(features: Tensor, labels: Tensor, margin: float) -> Tensor:
@@ -50,20 +51,20 @@ class Shares:
 
 
 def pairs(features: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Every ordered pair of two samples, a block at a time: distances, whether labels match, and how many such pairs.
+    """Every pair of two samples, a block at a time: distances, whether labels match, and how many such pairs.
 
     Equal samples are counted rather than compared, so short codes cost almost nothing at any number of samples.
     """
     rows, counts = torch.cat([features.double(), labels[:, None]], 1).unique(dim=0, return_counts=True)
-    points, classes = rows[:, :-1], rows[:, -1]
-    step = max(1, _BLOCK // len(rows))
+    points, classes = rows[:, :-1].contiguous(), rows[:, -1].contiguous()
+    step = max(8, _BLOCK // len(rows))
     for start in range(0, len(rows), step):
         block = slice(start, start + step)
-        distances = torch.cdist(points[block], points)
-        distances.diagonal(start).zero_()
-        weights = counts[block, None] * counts
-        weights.diagonal(start).sub_(counts[block])
-        yield distances, classes[block, None] == classes, weights
+        distances = torch.cdist(points[block], points[start:])
+        weights = (counts[block, None] * counts[start:]).triu_()
+        distances.diagonal().zero_()
+        weights.diagonal().copy_(counts[block] * (counts[block] - 1) // 2)
+        yield distances, classes[block, None] == classes[start:], weights
 
 
 def shares(features: Tensor, labels: Tensor, rule: Rule) -> Shares:
@@ -77,11 +78,11 @@ def shares(features: Tensor, labels: Tensor, rule: Rule) -> Shares:
     return Shares(near / alike if alike else 1.0, far / unlike if unlike else 1.0)
 
 
-def check(features: Tensor, labels: Tensor, rule: Rule) -> Shares:
+def check(extract: Callable[[Tensor], Tensor], samples: Tensor, labels: Tensor, rule: Rule) -> Shares:
     """Check a sample of the pairs, and all of them once that passes."""
-    some = torch.randperm(len(features))[:_SAMPLE]
-    result = shares(features[some], labels[some], rule)
-    return shares(features, labels, rule) if result.hold(rule) and len(features) > _SAMPLE else result
+    some = torch.randperm(len(samples))[:_SAMPLE]
+    result = shares(extract(samples[some]), labels[some], rule)
+    return shares(extract(samples), labels, rule) if result.hold(rule) and len(samples) > _SAMPLE else result
 
 
 def histograms(features: Tensor, labels: Tensor, margin: float, bins: int = 24) -> dict[str, list[float]]:

@@ -130,7 +130,8 @@ class Run:
         self, body: trunk.Trunk, chosen: search.Candidate, tried: list[search.Candidate], targets: Targets, parts: Split
     ) -> dict[str, Any]:
         outcome, neck = chosen.outcome, chosen.neck
-        progress.say(f"Chose {neck.features.bits:.3g} bits. The extractor's loop was ended by its {outcome.ended_by}.")
+        bits = f"{round(neck.features.bits, 2):,g} bit" + "s" * (neck.features.bits != 1)
+        progress.say(f"Chose {bits}. The extractor's loop was ended by its {outcome.ended_by}.")
         candidates = [
             {
                 "features": candidate.neck.features,

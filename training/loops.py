@@ -130,7 +130,7 @@ def fit_neck(
             centred = (rounded - middle) * (4 * neck.step / rule.margin)
             logits = neck.scores(embeddings[batch]) if isinstance(neck, Snap) else reader(centred)
             step(loss / rule.margin**2 + 0.2 * targets.cross_entropy(logits, batch))
-        shares = contrastive.check(send(neck, embeddings) * neck.step, targets.joint, rule)
+        shares = contrastive.check(lambda some: send(neck, some) * neck.step, embeddings, targets.joint, rule)
         ended: Literal["rule", "budget"] = "rule" if shares.hold(rule) else "budget"
         outcome = Outcome(ended, epoch, total / _CODE_STEPS, shares.same, shares.different)
         if ended == "rule":

@@ -100,4 +100,4 @@ def fewest_bits(candidates: Sequence[Candidate]) -> Candidate:
 
 def check_size(size: FeatureSpec, classes: Sequence[int]) -> None:
     if size.bits < (needed := math.log2(math.prod(classes))) - 1e-9:
-        raise InputError(f"--bits gives {size.bits:.3g} bits, but telling the labels apart takes {needed:.3g}.")
+        raise InputError(f"Telling the labels apart takes {needed:.3g} bits, but --bits gives {size.bits:.3g}.")

@@ -1,18 +1,16 @@
+from functools import partial
+
 import numpy as np
 import pytest
-import torch
 from sklearn.datasets import load_digits
 
-from cutlayer.training import train
+from cutlayer.training import attackers, leaks, train
 
 
-@pytest.fixture(scope="session", autouse=True)
-def one_thread():
-    """These networks are too small to gain from threads, which stall badly on a busy machine."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
+@pytest.fixture
+def quick(monkeypatch):
+    """Leaves out the slow families, where a test is about the statistics and not the attackers."""
+    monkeypatch.setattr(leaks.attack, "__defaults__", (attackers.QUICK,))
 
 
 @pytest.fixture(scope="session")
@@ -37,16 +35,23 @@ def trained(digit_file, tmp_path_factory):
     return out, train(digit_file, label="parity", private=["digit"], split="split", out=out, epochs=15)
 
 
+def write_blobs(folder, **changes):
+    """Writes vectors whose first value gives `y` and whose second gives `secret`."""
+    rng = np.random.default_rng(0)
+    y, secret = rng.integers(2, size=(2, 600))
+    x = rng.normal(size=(600, 6)).astype(np.float32)
+    x[:, :2] += 7 * np.stack([y, secret], axis=1)
+    np.savez(folder / "blobs.npz", **({"x": x, "y": y, "secret": secret} | changes))
+    return folder / "blobs.npz"
+
+
 @pytest.fixture
 def blobs(tmp_path):
-    """Writes vectors whose first value gives `y` and whose second gives `secret`."""
+    return partial(write_blobs, tmp_path)
 
-    def write(rows=600, **changes):
-        rng = np.random.default_rng(0)
-        y, secret = rng.integers(2, size=(2, rows))
-        x = rng.normal(size=(rows, 6)).astype(np.float32)
-        x[:, :2] += 7 * np.stack([y, secret], axis=1)
-        np.savez(tmp_path / "blobs.npz", **({"x": x, "y": y, "secret": secret} | changes))
-        return tmp_path / "blobs.npz"
 
-    return write
+@pytest.fixture(scope="session")
+def blob_release(tmp_path_factory):
+    """A release from `blobs()` with seed 1, and its report. Copy the folder before changing it."""
+    out = tmp_path_factory.mktemp("blobs")
+    return out, train(write_blobs(tmp_path_factory.mktemp("data")), label="y", out=out, seed=1, epochs=2, bits="3x4")

@@ -10,16 +10,10 @@ from cutlayer.errors import InputError
 from cutlayer.inputs import ArrayInput
 from cutlayer.inputs.tables import Table
 from cutlayer.release import Release
-from cutlayer.training import attackers, audit, leaks, package, train
+from cutlayer.training import attackers, audit, leaks, package, readers, record, train
 from cutlayer.training.dataset import Dataset
 from cutlayer.training.options import Columns
 from cutlayer.wire import FeatureSpec
-
-
-@pytest.fixture
-def quick(monkeypatch):
-    """Leaves out the slow families, where a test is about the statistics and not the attackers."""
-    monkeypatch.setattr(leaks.attack, "__defaults__", (attackers.QUICK,))
 
 
 def measure(codes, secret, task, levels=2, raw=None, seed=0, **columns):
@@ -79,8 +73,10 @@ def test_it_catches_a_leak_planted_in_one_bit(dim, levels, quick):
 def test_it_catches_a_leak_that_no_line_separates():
     rng = np.random.default_rng(0)
     codes = rng.integers(2, size=(400, 5), dtype=np.uint8)
-    leak = measure(codes, codes[:, 1] ^ codes[:, 2], codes[:, 0])
-    assert leak.attackers["linear"] < 0.65 < 0.95 < leak.attack
+    data = Dataset(ArrayInput([1]), codes, Table("data", {"secret": codes[:, 1] ^ codes[:, 2]}), Columns())
+    plan = leaks.plan(data, "secret", np.arange(400), codes[:, 0], 0)
+    guesses, families = leaks.attack(attackers.view(codes, FeatureSpec(5, "uint8", 2)), plan)
+    assert families["linear"] < 0.65 < 0.95 < leaks.balanced(guesses.argmax(1) == plan.y, plan.y)
 
 
 def test_it_catches_a_rare_label(quick):
@@ -167,7 +163,7 @@ def test_samples_that_trained_the_extractor_never_audit_it(trained, digit_file, 
 def test_the_page_is_self_contained_and_labels_stay_text(blobs, tmp_path, quick):
     name = "<img src=x onerror=alert(1)>"
     data = blobs(**{name: np.arange(600) % 2})
-    report = train(data, label="y", private=["secret", name], out=tmp_path, epochs=3)
+    report = train(data, label="y", private=["secret", name], out=tmp_path, epochs=3, bits=1)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert name not in page
     assert "&lt;img src=x onerror=alert(1)&gt;" in page
@@ -175,9 +171,11 @@ def test_the_page_is_self_contained_and_labels_stay_text(blobs, tmp_path, quick)
     assert json.loads((tmp_path / "report.json").read_bytes()) == report
 
 
-def test_a_part_of_the_training_file_is_known_as_seen(blobs, tmp_path):
-    train(blobs(split=np.repeat(["train", "test"], [500, 100])), label="y", out=tmp_path / "r", epochs=1)
-    np.savez(tmp_path / "part.npz", **{name: values[:80] for name, values in np.load(blobs()).items()})
+def test_a_part_of_the_training_file_is_known_as_seen(blobs, blob_release, tmp_path):
+    shutil.copytree(blob_release[0], tmp_path / "r")
+    seen = record.read(Release.open(tmp_path / "r")).has_seen(readers.read(blobs(), Columns()).fingerprints())
+    assert seen.sum() == 600 - blob_release[1]["samples"]["test"]
+    np.savez(tmp_path / "part.npz", **{name: values[seen][:80] for name, values in np.load(blobs()).items()})
     with pytest.raises(InputError, match="trained on every sample"):
         audit(tmp_path / "r", tmp_path / "part.npz", private="secret")
     with pytest.raises(InputError, match="not a task"):

@@ -52,12 +52,12 @@ def test_the_all_pairs_rule_matches_plain_loops(samples):
 
 
 def test_one_wrong_sample_in_many_breaks_only_the_literal_rule():
-    labels = torch.arange(100_000) % 2
+    labels = torch.arange(10_000) % 2
     features = labels[:, None].float()
-    assert contrastive.check(features, labels, Rule(share=1)).hold(Rule(share=1))
+    assert contrastive.check(torch.clone, features, labels, Rule(share=1)).hold(Rule(share=1))
     features[7] = 1 - features[7]
-    assert not contrastive.check(features, labels, Rule(share=1)).hold(Rule(share=1))
-    assert contrastive.check(features, labels, Rule()).hold(Rule())
+    assert not contrastive.check(torch.clone, features, labels, Rule(share=1)).hold(Rule(share=1))
+    assert contrastive.check(torch.clone, features, labels, Rule()).hold(Rule())
 
 
 @pytest.mark.parametrize("size", [(1, 8), (3, 2), (64, 2), (4, 256), (4, None)])

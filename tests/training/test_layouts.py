@@ -1,5 +1,7 @@
 """Files that look usable, but would be misread without a word."""
 
+import shutil
+
 import numpy as np
 import polars
 import pytest
@@ -46,6 +48,42 @@ def test_ids_and_dates_are_not_inputs(tmp_path):
     assert [column.name for column in readers.read(tmp_path / "a.csv", Columns(["y"])).spec.columns] == ["acid", "v"]
 
 
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("Unnamed: 0", "{}0"),
+        ("__index_level_0__", "{}0"),
+        ("order date", "4530{}"),
+        ("createdAt", "170000000{}"),
+        ("day", "2024011{}"),
+        ("when", "1{} Mar 2024"),
+        ("when", '"March 1{}, 2024"'),
+    ],
+)
+def test_an_index_or_a_date_in_any_form_is_an_input_only_when_named(tmp_path, name, cell):
+    lines = [f"{cell.format(n // 5)},{n % 3},{n // 20}" for n in range(40)]
+    (path := tmp_path / "a.csv").write_text("\n".join([f"{name},v,y", *lines]))
+    for inputs, used in (([], ["v"]), ([name, "v"], [name, "v"])):
+        assert [column.name for column in readers.read(path, Columns(["y"], inputs=inputs)).spec.columns] == used
+
+
+def test_numbers_that_may_be_dates_are_kept_with_a_note(tmp_path):
+    (tmp_path / "a.csv").write_text("salary,y\n45300,0\n45100,1\n")
+    data = readers.read(tmp_path / "a.csv", Columns(["y"]))
+    assert data.notes[0] == "The inputs are: salary."
+    assert '"salary" could be dates' in data.notes[1]
+
+
+def test_parquet_numbers_that_numpy_lacks_or_widens_keep_their_values(tmp_path):
+    columns = {"wide": polars.Int128, "money": polars.Decimal(9, 2), "y": polars.Float32}
+    polars.DataFrame({"wide": [3, 4], "money": ["1.5", "2"], "y": [0.1, 0.2]}).cast(columns).write_parquet(
+        path := tmp_path / "a.parquet"
+    )
+    data = readers.read(path, Columns(["y"]))
+    assert data.samples == [{"wide": 3, "money": 1.5}, {"wide": 4, "money": 2}]
+    assert data.labels("y").names == ["0.1", "0.2"]
+
+
 def test_a_text_model_never_guesses_between_two_texts(tmp_path):
     lines = [f"the title of {n},a much longer body for the row {n},{n % 2}" for n in range(40)]
     (path := tmp_path / "a.csv").write_text("\n".join(["title,body,y", *lines]))
@@ -61,8 +99,11 @@ def test_someones_own_report_is_not_replaced(blobs, tmp_path):
         train(blobs(), label="y", out=tmp_path)
 
 
-def test_a_new_head_is_scored_on_unseen_samples_and_survives_an_interruption(blobs, tmp_path, monkeypatch):
-    report, scored = train(blobs(), label="y", out=tmp_path / "r", epochs=2), []
+def test_a_new_head_is_scored_on_unseen_samples_and_survives_an_interruption(
+    blobs, blob_release, tmp_path, monkeypatch
+):
+    shutil.copytree(blob_release[0], tmp_path / "r")
+    report, scored = blob_release[1], []
     monkeypatch.setattr(new_heads, "_from_raw", lambda data, ids, parts: scored.append(parts) or 0.5)
     train_head(tmp_path / "r", blobs(), label="y", name="again", seed=5)
     assert len(scored[0].test) == report["samples"]["attacked"]

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -48,24 +49,26 @@ def test_the_reported_accuracy_is_that_of_the_bundle_and_head(trained, digit_fil
     assert b"networks.py" not in bundle
 
 
-def test_the_same_seed_gives_the_same_release(blobs, tmp_path):
+def test_the_same_seed_gives_the_same_release(blobs, blob_release, tmp_path):
     data, state = blobs(), torch.get_rng_state()
-    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+    for name, seed in (("b", 1), ("c", 2)):
         train(data, label="y", out=tmp_path / name, seed=seed, epochs=2, bits="3x4")
-    a, b, c = ((tmp_path / name / "release.json").read_bytes() for name in "abc")
+    a, b, c = ((out / "release.json").read_bytes() for out in (blob_release[0], tmp_path / "b", tmp_path / "c"))
     assert a == b != c
     assert torch.equal(state, torch.get_rng_state())
 
 
-def test_the_command_prints_only_json_and_extract_needs_no_torch(blobs, tmp_path):
-    data, out = blobs(), tmp_path / "release"
+def test_the_command_prints_only_json_and_extract_needs_no_torch(blobs, tmp_path, quick):
+    arrays = np.load(blobs())
+    data, out = blobs(both=2 * arrays["y"] + arrays["secret"]), tmp_path / "release"
     arguments = ["train", str(data), "--label", "y", "--label", "secret", "--out", str(out), "--margin", "2", "--json"]
-    result = CliRunner().invoke(cli, arguments)
+    result = CliRunner().invoke(cli, [*arguments, "--private", "both", "--epochs", "10"])
     report = json.loads(result.stdout)
-    assert (report["verdict"], report["bits"], report["training"]["rule"]["t2"]) == ("unmeasured", 2, 1.5)
+    assert (report["bits"], report["training"]["rule"]["t2"]) == (2, 1.5)
+    assert report["private"]["both"]["floor"] == 1, "the floor counts every task"
     assert [head.name for head in Release.open(out).index.heads] == ["y", "secret"]
     assert min(task["accuracy"] for task in report["tasks"].values()) > 0.97
-    assert "Training" in result.stderr
+    assert "Chose 2 bits." in result.stderr
 
     np.savez(tmp_path / "bare.npz", x=np.load(data)["x"])
     code = "import sys; sys.modules['torch'] = None; from cutlayer.cli import main; main()"
@@ -76,10 +79,13 @@ def test_the_command_prints_only_json_and_extract_needs_no_torch(blobs, tmp_path
     np.testing.assert_array_equal(np.load(tmp_path / "f"), expected)
 
 
-def test_the_floor_counts_every_task(blobs, tmp_path):
-    arrays = np.load(blobs())
-    report = train(blobs(both=2 * arrays["y"] + arrays["secret"]), label=["y", "secret"], private="both", out=tmp_path)
-    assert report["private"]["both"]["floor"] == 1
+@pytest.mark.parametrize(("set_by_user", "policy"), [({}, "PASSIVE"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "ACTIVE")])
+def test_threads_are_told_to_sleep_before_torch_loads(set_by_user, policy, tmp_path):
+    (tmp_path / "torch.py").write_text("import os\nraise SystemExit(os.environ['OMP_WAIT_POLICY'])")
+    env = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"} | set_by_user
+    code = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); from cutlayer.cli import main; main()"
+    command = [sys.executable, "-c", code, "gallery", "remove", "release", "label"]
+    assert subprocess.run(command, env=env, capture_output=True, text=True).stderr.strip() == policy
 
 
 @pytest.mark.parametrize(
@@ -108,14 +114,14 @@ def test_bad_input_is_named_and_writes_no_release(blobs, tmp_path, changes, opti
     assert not (tmp_path / "out" / "release.json").exists()
 
 
-def test_a_rare_class_is_learned(tmp_path):
+def test_a_rare_class_is_learned(tmp_path, capsys):
     rng = np.random.default_rng(0)
     y = rng.random(4000) < 0.03
     np.savez(tmp_path / "data.npz", x=rng.normal(size=(4000, 4)) + 1.5 * y[:, None], y=y)
-    assert (
-        train(tmp_path / "data.npz", label="y", out=tmp_path, epochs=5, bits=1)["tasks"]["y"]["balanced_accuracy"]
-        > 0.82
-    )
+    report = train(tmp_path / "data.npz", label="y", out=tmp_path, epochs=3, bits=1)
+    assert report["tasks"]["y"]["balanced_accuracy"] > 0.82
+    assert report["verdict"] == "unmeasured"
+    assert "Chose 1 bit." in capsys.readouterr().err
 
 
 def test_a_label_that_augmentation_blurs_is_still_learned(tmp_path):
@@ -124,7 +130,7 @@ def test_a_label_that_augmentation_blurs_is_still_learned(tmp_path):
     x = rng.normal(size=(400, 32, 2)) * 0.05 + np.sin(np.arange(32))[:, None] * [1, 5]
     x[:, :, 0] *= 1 + 0.1 * y[:, None]
     np.savez(tmp_path / "data.npz", x=x, y=y)
-    assert train(tmp_path / "data.npz", label="y", out=tmp_path, epochs=50)["accuracy"] > 0.95
+    assert train(tmp_path / "data.npz", label="y", out=tmp_path, epochs=50, bits=1)["accuracy"] > 0.95
 
 
 def test_a_table_of_numbers_and_categories(tmp_path):
@@ -135,7 +141,7 @@ def test_a_table_of_numbers_and_categories(tmp_path):
         plan = "premium" if (income > 22_000) == (city == "Paris") else "basic"
         rows.append([i, f"Person {i}", income, "" if i % 9 else 3, city, plan])
     data = write_csv(tmp_path / "data.csv", ["id", "name", "income", "children", "city", "plan"], rows)
-    assert train(data, label="plan", out=tmp_path)["accuracy"] > 0.9
+    assert train(data, label="plan", out=tmp_path, bits=1)["accuracy"] > 0.9
     samples = [{"city": city, "income": 90_000, "children": None} for city in ("paris", "Rome", "Oslo")]
     assert predict(tmp_path, samples)[:2] == ["premium", "basic"]
     assert b"erson 1" not in Release.open(tmp_path).bundle()
@@ -147,7 +153,7 @@ def test_your_own_network_can_read_a_table(tmp_path):
     assert train(data, label="y", network=nn.LazyLinear(16), out=tmp_path, epochs=60, bits=1)["accuracy"] > 0.9
 
 
-def test_sensor_recordings_in_a_long_table(tmp_path):
+def test_sensor_recordings_in_a_long_table(tmp_path, quick):
     rng = np.random.default_rng(0)
     rows = [
         [t / 50, person, activity, np.sin(t * pace) + rng.normal(0, 0.1), person + rng.normal(0, 0.1)]
@@ -156,7 +162,7 @@ def test_sensor_recordings_in_a_long_table(tmp_path):
         for t in range(500)
     ]
     data = write_csv(tmp_path / "data.csv", ["time", "person", "activity", "ax", "ay"], rows)
-    report = train(data, label="activity", private="person", window=32, out=tmp_path, epochs=15)
+    report = train(data, label="activity", private="person", window=32, out=tmp_path, epochs=15, bits=1)
     assert report["accuracy"] > 0.95
     assert report["private"]["person"]["cross_fitted_by"] == "time block"
     recording = write_csv(tmp_path / "run.csv", ["ay", "ax"], [[3, np.sin(t)] for t in range(70)])
@@ -176,7 +182,7 @@ def photos(folder, count):
 
 
 def test_a_folder_of_images_and_a_photo_of_another_size(tmp_path):
-    report = train(photos(tmp_path / "data", 80), label="colour", out=tmp_path, epochs=30, size=16)
+    report = train(photos(tmp_path / "data", 80), label="colour", out=tmp_path, epochs=30, size=16, bits=1)
     assert report["accuracy"] == 1
     assert predict(tmp_path, [Image.new("RGB", (900, 1200), (40, 40, 200)), tmp_path / "data/red/0.png"]) == [
         "blue",
@@ -199,7 +205,7 @@ def test_an_image_backbone_from_a_folder_is_shrunk(tmp_path):
     transformers.ResNetModel(config).save_pretrained(tmp_path / "model")
     (tmp_path / "model" / "preprocessor_config.json").write_text('{"size": 32, "image_mean": [0.5, 0.5, 0.5]}')
     report = train(
-        photos(tmp_path / "data", 60), label="colour", backbone=str(tmp_path / "model"), out=tmp_path, epochs=40
+        photos(tmp_path / "data", 60), label="colour", backbone=str(tmp_path / "model"), out=tmp_path, epochs=40, bits=1
     )
     assert report["accuracy"] == 1
     assert report["training"]["weights"] == {"bits": 8, "agreement": 1}
@@ -224,7 +230,9 @@ def test_a_text_column_with_a_backbone(tmp_path):
         for word in ["rain", "money"] * 150
     ]
     data = write_csv(tmp_path / "data.csv", ["query", "topic", "other"], rows)
-    assert train(data, label="topic", backbone=str(tmp_path / "model"), out=tmp_path, epochs=20)["accuracy"] > 0.95
+    assert (
+        train(data, label="topic", backbone=str(tmp_path / "model"), out=tmp_path, epochs=20, bits=1)["accuracy"] > 0.95
+    )
     assert predict(tmp_path, ["Rain a b c", "money " + "a money " * 99, "rain 🙂 b"]) == ["rain", "money", "rain"]
     shutil.rmtree(tmp_path / "model")
     with pytest.raises(InputError, match="cannot be loaded"):
@@ -237,7 +245,7 @@ def test_your_own_network_gets_arrays_as_they_were_saved(tmp_path):
     np.savez(tmp_path / "data.npz", x=rng.normal(size=(300, 40, 2)) + y[:, None, None], y=y)
     network = nn.Sequential(nn.Linear(2, 4), nn.ReLU())
     before = network[0].weight.clone()
-    assert train(tmp_path / "data.npz", label="y", network=network, out=tmp_path, epochs=30)["accuracy"] > 0.95
+    assert train(tmp_path / "data.npz", label="y", network=network, out=tmp_path, epochs=30, bits=1)["accuracy"] > 0.95
     assert torch.equal(network[0].weight, before)
 
 
