@@ -1,0 +1,20 @@
+import re
+
+from tests.support.manual import follow
+from tests.support.service import Service
+
+
+def test_a_table_becomes_an_audited_and_served_model(tmp_path):
+    with Service(tmp_path / "service") as service:
+        printed = follow("docs/training.md", service, tmp_path)
+    assert "The inputs are: gigabytes, calls, city." in printed
+    assert "Verdict: pass." in printed
+    assert "new.csv\tlarge\t" in printed
+    assert float(re.search(r"Trained: (\S+)", printed)[1]) > 0.93
+    assert "Packaged: fail" in printed
+
+
+def test_a_gallery_gains_and_loses_labels(tmp_path):
+    with Service(tmp_path / "service", hold_redis=False) as service:
+        printed = follow("docs/heads.md", service, tmp_path)
+    assert re.search(r"13 products; no match under 0\.\d+", printed)
