@@ -48,7 +48,11 @@ FAMILIES: dict[str, Callable[[int, int, int], Any]] = {
     "neighbours": lambda rows, classes, seed: Neighbours(),
     "linear": lambda rows, classes, seed: LogisticRegression(max_iter=60, C=0.3),
     "forest": lambda rows, classes, seed: ExtraTreesClassifier(
-        48, min_weight_fraction_leaf=min(0.01, 2 / rows), max_leaf_nodes=max(64, 200_000 // classes), random_state=seed
+        48,
+        min_weight_fraction_leaf=min(0.01, 2 / rows),
+        # Each tree allocates and clears room for this many leaves, however few it grows.
+        max_leaf_nodes=min(rows + 1, max(64, 200_000 // classes)),
+        random_state=seed,
     ),
     "network": lambda rows, classes, seed: MLPClassifier(
         (64,),

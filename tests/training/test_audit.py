@@ -79,6 +79,15 @@ def test_it_catches_a_leak_that_no_line_separates():
     assert families["linear"] < 0.65 < 0.95 < leaks.balanced(guesses.argmax(1) == plan.y, plan.y)
 
 
+def test_a_forest_reserves_no_more_leaves_than_it_can_grow_and_grows_the_same():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(60, 3)), rng.integers(2, size=60)
+    forest, roomy = (attackers.FAMILIES["forest"](60, 2, 0) for _ in range(2))
+    assert forest.max_leaf_nodes < 100
+    roomy.set_params(max_leaf_nodes=1000)
+    np.testing.assert_array_equal(forest.fit(x, y).predict_proba(x + 0.1), roomy.fit(x, y).predict_proba(x + 0.1))
+
+
 def test_it_catches_a_rare_label(quick):
     task, secret = np.arange(1000) % 2, (np.arange(1000) < 30).astype(int)
     leak = measure(np.stack([task, secret], axis=1), secret, task)
