@@ -1,4 +1,4 @@
-"""Trains and audits on four public data sets with default settings, and prints the table in docs/privacy.md."""
+"""Trains and audits on four public data sets with default settings, and prints the tables in docs/privacy.md."""
 
 import argparse
 import json
@@ -8,6 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ import numpy as np
 
 from benchmarks import datasets
 
+Report = dict[str, Any]
 SENSOR = "--label activity --private subject --private gender --window 128 --recording subject --recording trial"
 CASES = {
     "motionsense": SENSOR,
@@ -26,7 +29,7 @@ CASES = {
 }
 
 
-def cutlayer(*arguments: object) -> dict[str, Any]:
+def cutlayer(*arguments: object) -> Report:
     """Run a command, and return its JSON with what it cost."""
     start = time.perf_counter()
     command = [sys.executable, "-m", "cutlayer", *map(str, arguments), "--json"]
@@ -64,32 +67,48 @@ def macro_f1(folder: Path, path: Path) -> float:
     return float(f1_score(table[head.name][test], answers[test], average="macro"))
 
 
-def row(case: str, reports: list[dict[str, Any]]) -> str:
-    def middle(values: Any, scale: float = 100, form: str = ".1f") -> str:
-        return format(scale * statistics.median(values), form)
+def middle(values: Iterable[float], scale: float = 100, form: str = ".1f") -> str:
+    found = list(values)
+    return format(scale * statistics.median(found), form) if found else "Too few"
 
-    leaks = []
-    for name in reports[0]["private"]:
-        runs = [report["private"][name] for report in reports]
-        figures = " / ".join(middle(run[key] for run in runs) for key in ("attack", "floor", "raw"))
-        leaks.append(f"{name} {figures}: {middle((run['excess'] for run in runs), form='+.1f')}")
-    cells = [
+
+def leak_rows(case: str, reports: list[Report]) -> Iterator[list[str]]:
+    task = [
         case,
-        middle(report["accuracy"] for report in reports)
-        + f" ({', '.join(format(100 * report['accuracy'], '.1f') for report in reports)})"
-        + (f", F1 {middle(report['f1'] for report in reports)}" if "f1" in reports[0] else ""),
+        middle(report["accuracy"] for report in reports),
         middle(next(iter(report["training"]["no_bottleneck"].values())) for report in reports),
         middle((report["bits"] for report in reports), 1, "g"),
-        "; ".join(leaks),
-        ", ".join(report["verdict"] for report in reports),
-        middle((report["bundle"]["bytes"] for report in reports), 1e-3, ",.0f"),
-        middle((report["bundle"]["extract_ms"] for report in reports), 1, ".2g"),
-        *(
-            f"{max(report[key] for report in reports):{form}}"
-            for key, form in (("seconds", ".0f"), ("cpu", ".0f"), ("gb", ".1f"))
-        ),
     ]
-    return f"| {' | '.join(cells)} |"
+    for name in reports[0]["private"]:
+        runs = [report["private"][name] for report in reports]
+        verdicts = Counter(run["verdict"] for run in runs)
+        yield [
+            *task,
+            name,
+            *(middle(run[key] for run in runs) for key in ("attack", "floor", "raw")),
+            middle((run["excess"] for run in runs), form="+.1f"),
+            ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()),
+        ]
+        task = [""] * len(task)
+
+
+def cost_row(case: str, reports: list[Report]) -> list[str]:
+    name = next(iter(reports[0]["private"]))
+    pools = [report["private"][name]["pooled"] for report in reports]
+    tried = [candidate for report in reports for candidate in report["training"]["candidates"]]
+    return [
+        f"{case} ({name})",
+        f"{max(report['cpu'] for report in reports):.0f} s",
+        middle((report["bundle"]["bytes"] for report in reports), 1e-3, ",.0f") + " kB",
+        middle((report["bundle"]["extract_ms"] for report in reports), 1, ".2g") + " ms",
+        *(middle((pool[size]["excess"] for pool in pools if size in pool), form="+.1f") for size in ("10", "100")),
+        middle((c["excess"][name] for c in tried if c["features"]["dtype"] == "float32" and c["excess"]), form="+.1f"),
+    ]
+
+
+def show(header: str, rows: list[list[str]]) -> None:
+    names = header.split(", ")
+    print("".join(f"| {' | '.join(cells)} |\n" for cells in (names, ["---"] * len(names), *rows)))
 
 
 def main() -> None:
@@ -100,19 +119,20 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--keep", type=Path, help="a folder to keep the releases in")
     options = parser.parse_args()
-    print(
-        "| Data | Accuracy | No bottleneck | Bits | Attack / floor / raw: excess | Verdict | kB | ms | s | CPU s | GB |"
-    )
-    print("| --- " * 11 + "|")
+    leaks: list[list[str]] = []
+    costs = []
     with tempfile.TemporaryDirectory() as scratch:
         for case in options.only:
-            path, reports = prepare(case, options.data, options.fashion, Path(scratch)), []
-            for seed in range(options.seeds):
-                out = (options.keep or Path(scratch)) / f"{case}-{seed}"
-                reports.append(cutlayer("train", path, *CASES[case].split(), "--seed", seed, "--out", out))
-                if case.endswith("people"):
-                    reports[-1]["f1"] = macro_f1(out, path)
-            print(row(case, reports), flush=True)
+            path = prepare(case, options.data, options.fashion, Path(scratch))
+            outs = [(options.keep or Path(scratch)) / f"{case}-{seed}" for seed in range(options.seeds)]
+            command = ("train", path, *CASES[case].split())
+            reports = [cutlayer(*command, "--seed", seed, "--out", out) for seed, out in enumerate(outs)]
+            leaks += leak_rows(case, reports)
+            costs.append(cost_row(case, reports))
+            if case.endswith("people"):
+                print(f"{case}: macro F1 {middle(macro_f1(out, path) for out in outs)}\n")
+    show("Data, Accuracy, No bottleneck, Bits, Private label, Attack, Floor, Raw, Excess, Verdicts", leaks)
+    show("Data, CPU time, Bundle, Extracting one sample, Excess with 10 samples, With 100, With 32 floats", costs)
 
 
 if __name__ == "__main__":

@@ -48,15 +48,6 @@ def unseen(data: Path, out: Path) -> None:
             print(f"  served: {kept:.1%}, {right:.1%} with no threshold; {added}")
 
 
-def people(data: Path, out: Path) -> None:
-    """What a gallery's extra bits cost in privacy."""
-    faces = datasets.faces(data, out)
-    for mode in ([], ["--gallery"]):
-        report = cutlayer("train", faces, "--label", "person", "--private", "pose", *mode, "--out", out / "people")
-        pose = report["private"]["pose"]
-        print(f"{mode}: {report['accuracy']:.1%}, {report['bits']:g} bits, pose {pose}")
-
-
 def million(data: Path, out: Path) -> None:
     torch.set_num_threads(1)
     rng, spec = np.random.default_rng(0), FeatureSpec(64, "uint8", 16)
@@ -91,7 +82,7 @@ def memory(data: Path, out: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (memory, tasks, unseen, people, million)}
+    parts = {part.__name__: part for part in (memory, tasks, unseen, million)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

@@ -92,7 +92,7 @@ def _left_out(gallery: Gallery, means: Tensor, fresh: Tensor) -> Array:
             nearest, mean = (distinct @ entries[probe]).max(), F.normalize(distinct.sum(0), dim=0) @ entries[probe]
             to_entries[mates] = to_means[label] = -1
             found.append([float(cosine) for cosine in (nearest, to_entries.max(), mean, to_means.max())])
-    return (np.array(found).T.reshape(2, 2, -1) + 1) / 2
+    return np.asarray((np.array(found).T.reshape(2, 2, -1) + 1) / 2)
 
 
 def add_entries(
