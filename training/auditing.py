@@ -26,6 +26,7 @@ from cutlayer.wire import Array
 Report = dict[str, Any]
 _MOST_SAMPLES = 20_000
 _MOST_VALUES = 1 << 26
+_BARELY = 0.03
 _NO_FIGURES = dict.fromkeys(("attack", "floor", "raw", "excess", "interval"))
 
 
@@ -107,6 +108,10 @@ def run(
         test = np.sort(np.random.default_rng(seed).permutation(test)[:most])
     features = data.extract(Extractor(bundle), test)
     tasks = _tasks(release, data, test, features)
+    # A model that always gives the commonest label looks accurate, and leaks nothing.
+    for name, task in tasks.items():
+        if task["balanced_accuracy"] < task["chance"] + _BARELY:
+            notes = [*notes, f'"{name}" is hardly predicted: its balanced accuracy is about that of a guess.']
     clean = np.isin(test, unseen)
     if not clean.all():
         notes = [*notes, f"{np.sum(~clean):,} test samples repeat or overlap training samples, and are not attacked."]
@@ -193,8 +198,11 @@ def _tasks(release: Release, data: Dataset, test: Array, features: Array) -> dic
             if (truth < 0).all():
                 raise InputError(f'"{column}" holds none of the head\'s labels, such as "{head.labels[0]}".')
             right = (answers(release, head, features) == truth[labels.ids[test]]).astype(float)
-            accuracies = float(right.mean()), leaks.balanced(right, labels.ids[test])
-            tasks[head.name] = {"accuracy": round(accuracies[0], 4), "balanced_accuracy": round(accuracies[1], 4)}
+            tasks[head.name] = {
+                "accuracy": round(float(right.mean()), 4),
+                "balanced_accuracy": round(leaks.balanced(right, labels.ids[test]), 4),
+                "chance": round(1 / len(head.labels), 4),
+            }
     return tasks
 
 

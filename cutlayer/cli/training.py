@@ -196,7 +196,10 @@ def _report_gallery(head: "HeadSpec", release: Path, as_json: bool) -> None:
 
 
 def _summary(result: dict[str, Any], release: Path) -> str:
-    lines = [f"{name}: {task['accuracy']:.1%} accurate" for name, task in result["tasks"].items()]
+    lines = [
+        f"{name}: {task['accuracy']:.1%} accurate ({task['balanced_accuracy']:.1%} balanced)"
+        for name, task in result["tasks"].items()
+    ]
     lines.append(f"Bits per sample: {result['bits']:,.6g}. Bundle: {result['bundle']['bytes'] / 1000:,.0f} kB.")
     for name, leak in result["private"].items():
         if leak["attack"] is not None:

@@ -1,11 +1,14 @@
 import json
+import re
 import shutil
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from typer.testing import CliRunner
 
+from cutlayer.cli import cli
 from cutlayer.errors import InputError
 from cutlayer.inputs import ArrayInput
 from cutlayer.inputs.tables import Table
@@ -178,6 +181,16 @@ def test_the_page_is_self_contained_and_labels_stay_text(blobs, tmp_path, quick)
     assert "&lt;img src=x onerror=alert(1)&gt;" in page
     assert "http" not in page.replace("http-equiv", "")
     assert json.loads((tmp_path / "report.json").read_bytes()) == report
+
+
+def test_a_model_that_only_looks_accurate_is_pointed_out(blobs, blob_release, tmp_path):
+    assert not blob_release[1]["notes"]
+    x = np.load(blobs())["x"]
+    x[:, 0] = 0
+    arguments = ["audit", str(shutil.copytree(blob_release[0], tmp_path / "r")), str(blobs(x=x, y=1 * (x[:, 2] > 1.5)))]
+    printed = CliRunner().invoke(cli, arguments).stdout
+    assert re.search(r"y: 9\d\.\d% accurate \(50\.0% balanced\)", printed)
+    assert '"y" is hardly predicted' in printed
 
 
 def test_a_part_of_the_training_file_is_known_as_seen(blobs, blob_release, tmp_path):
