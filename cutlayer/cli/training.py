@@ -1,5 +1,7 @@
 """Commands that make and measure releases."""
 
+import atexit
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,6 +22,14 @@ _RULE = Rule()
 
 def _option(text: str, panel: str | None = None, metavar: str | None = None) -> Any:
     return typer.Option(help=text, rich_help_panel=panel, metavar=metavar)
+
+
+def _prepare() -> None:
+    require("train")
+    # Torch and its exporter load very many objects that stay for good. Searching them for garbage, while they load and
+    # again at exit, takes a sixth of a short run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 Data = Annotated[Path, typer.Argument(help="An .npz, a CSV or Parquet table, or a folder of images.")]
@@ -63,7 +73,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train an extractor and its heads, audit them, and write a release."""
-    require("train")
+    _prepare()
     rule = Rule(margin, _RULE.t1 * margin if t1 is None else t1, _RULE.t2 * margin if t2 is None else t2, t3, share)
     from cutlayer import training
 
@@ -105,7 +115,7 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """Train fresh attackers on a release's features, and rewrite its report."""
-    require("train")
+    _prepare()
     from cutlayer import training
 
     result = training.audit(
@@ -145,7 +155,7 @@ def train_head(
     as_json: Json = False,
 ) -> None:
     """Train a new head on a release's features. Phones need no update."""
-    require("train")
+    _prepare()
     from cutlayer import training
 
     head = training.train_head(
@@ -169,7 +179,7 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Enrol every sample of DATA."""
-    require("train")
+    _prepare()
     from cutlayer import training
 
     _report_gallery(training.add_entries(release, data, label=label, head=head, recall=recall), release, as_json)
@@ -178,7 +188,7 @@ def add(
 @gallery.command()
 def remove(release: Folder, labels: list[str], head: Head = None, as_json: Json = False) -> None:
     """Remove every entry of these labels."""
-    require("train")
+    _prepare()
     from cutlayer import training
 
     _report_gallery(training.remove_entries(release, labels, head=head), release, as_json)
