@@ -31,6 +31,11 @@ def _prepare() -> None:
     stop_with_parent()
     # Ctrl-C reaches every process, and one that is still importing would print a traceback. Ours sends it SIGTERM.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # A thread that is woken then waits for a free core, or for its turn. Otherwise the web server's two threads
+    # interrupt each other for every request, which costs a fifth of its throughput.
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 @dataclass
