@@ -47,6 +47,7 @@ def inputs():
         ("a row in another order and case", table, {"Colour ": " RED", "other": 1, "age": "4.5"}, [4.5, 1]),
         ("a decomposed accent", table, {"Age": "\u22121E2", "colour": "gru\u0308n"}, [-100, 0]),
         ("full-width digits", table, {"Age": "\uff11\uff12", "colour": 7.0}, [12, 2]),
+        ("a stray full stop", table, {"Age": 1, "colour": "Red."}, [1, 1]),
         ("a missing number and an unseen category", table, {"Age": None, "colour": "mauve"}, [None, -1]),
         ("a word for missing, and a boolean", table, {"Age": " N/A\u0085", "colour": True}, [None, 3]),
         ("a mark of thousands", table, {"Age": "1,200", "colour": "red"}, None),

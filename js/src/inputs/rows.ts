@@ -21,6 +21,11 @@ function number(name: string, value: unknown): number {
   throw new InputError(`Column "${name}" holds "${value}", which is not a plain number such as 1234.5.`);
 }
 
+function category(categories: readonly string[], text: string): number {
+  const index = categories.indexOf(text);
+  return index < 0 ? categories.indexOf(text.replace(/\.$/, "")) : index;
+}
+
 export function row({ columns }: InputOf<"table">, sample: unknown): Tensor {
   if (typeof sample !== "object" || sample === null || Array.isArray(sample)) {
     const names = columns.map(({ name }) => name).join(", ");
@@ -32,7 +37,7 @@ export function row({ columns }: InputOf<"table">, sample: unknown): Tensor {
       throw new InputError(`The row has no column "${name}". Its columns are: ${[...cells.keys()].join(", ")}.`);
     }
     const value = cells.get(fold(name));
-    return categories ? categories.indexOf(fold(value)) : number(name, value);
+    return categories ? category(categories, fold(value)) : number(name, value);
   });
   return { dtype: "float32", shape: [data.length], data };
 }
