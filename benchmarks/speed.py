@@ -65,13 +65,13 @@ class Bench:
         return Path(tempfile.mkdtemp(dir=self.folder))
 
     def measure(
-        self, name: str, running: Running, shape: tuple[int, int], load: Load | None = None, check=None
+        self, name: str, running: Running, shape: tuple[int, int], load: Load | None = None, check=None, seconds=0
     ) -> None:
         rows, callers = shape
         load = load or running.load(rows)
         closed_loop(load, callers, 0.7)
         before = running.cpu_seconds()
-        tally = closed_loop(load, callers, self.seconds)
+        tally = closed_loop(load, callers, seconds or self.seconds)
         cpu = (running.cpu_seconds() - before) / len(tally.latencies)
         (check or self.workload.check)(tally, rows)
         self.runs[shape][name].append(run := (tally.rate * rows, tally.median_ms, tally.p99_ms, cpu * 1e6))
@@ -100,8 +100,12 @@ class Bench:
         workload = self.workload
         with contenders.cutlayer(self.scratch(), workload) as running, sink() as (url, received):
             service = running.service
+            np.save(samples := self.folder / "features.npy", workload.features)
+            service.cli("publish", workload.release, "--name", "fast", "--unaudited", "--fast", samples)
             for shape in (BUSY, ALONE, WIDE):
                 self.measure("cutlayer", running, shape)
+            load = cutlayer_load(service, "fast", workload.release, workload.jobs(WIDE[0]))
+            self.measure("cutlayer, int8 head", running, WIDE, load, functools.partial(workload.check, tolerance=0.02))
             if curves:
                 self.curve("cutlayer", running)
             self.client(running)
@@ -118,12 +122,11 @@ class Bench:
             service.publish(release, "trained")
             load = cutlayer_load(service, "trained", release, codes)
             self.measure("cutlayer, a release from `train`", running, BUSY, load, check)
-
-            np.save(self.folder / "features.npy", workload.features)
-            service.cli(
-                "publish", workload.release, "--name", "m", "--unaudited", "--fast", self.folder / "features.npy"
-            )
-            self.measure("cutlayer, int8 head", running, WIDE, check=functools.partial(workload.check, tolerance=0.02))
+            if curves:
+                # Long enough to include rewrites of Redis's log.
+                self.measure("cutlayer, for 30 s", running, WIDE, seconds=30)
+                service.redis.config_set("appendonly", "no")
+                self.measure("cutlayer, with Redis's log off", running, WIDE)
 
     def client(self, running: Running) -> None:
         model, samples = running.service.client().model("m"), np.resize(self.workload.features, (100_000, 512))
