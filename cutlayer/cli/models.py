@@ -96,8 +96,8 @@ def _announce(model: "Model", as_json: bool) -> None:
         "publisher": model.publishers[0],
     }
     text = (
-        f'"{model.name}" is now version {version.number}: {version.features.bits:.3g} bits a sample, '
-        f"verdict {version.verdict}.\nPublisher: {model.publishers[0]}"
+        f'"{model.name}" is now version {version.number}. Bits per sample: {version.features.bits:,.6g}. '
+        f"Verdict: {version.verdict}.\nPublisher: {model.publishers[0]}"
     )
     report(summary, text, as_json)
 

@@ -79,9 +79,7 @@ def _train(home: Path) -> tuple[Array, Array]:
     train(home / "digits.npz", label="parity", private=["digit"], split="split", out=home / "release", seed=0)
     report = json.loads((home / "release" / "report.json").read_bytes())
     leak = report["private"]["digit"]
-    print(
-        f"   Accuracy {report['accuracy']:.1%}, from {report['bits']:g} bit(s) a sample. Verdict: {report['verdict']}."
-    )
+    print(f"   Accuracy {report['accuracy']:.1%}. Bits per sample: {report['bits']:g}. Verdict: {report['verdict']}.")
     print(f"   An attacker names the digit {leak['attack']:.0%} of the time from the features,")
     print(f"   {leak['floor']:.0%} from the right answer alone, and {leak['raw']:.0%} from the image.")
     print(f"   The audit's report: {home / 'release' / 'report.html'}")
