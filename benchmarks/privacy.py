@@ -99,8 +99,6 @@ def cost_row(case: str, reports: list[Report]) -> list[str]:
     return [
         f"{case} ({name})",
         f"{max(report['cpu'] for report in reports):.0f} s",
-        middle((report["bundle"]["bytes"] for report in reports), 1e-3, ",.0f") + " kB",
-        middle((report["bundle"]["extract_ms"] for report in reports), 1, ".2g") + " ms",
         *(middle((pool[size]["excess"] for pool in pools if size in pool), form="+.1f") for size in ("10", "100")),
         middle((c["excess"][name] for c in tried if c["features"]["dtype"] == "float32" and c["excess"]), form="+.1f"),
     ]
@@ -132,7 +130,7 @@ def main() -> None:
             if case.endswith("people"):
                 print(f"{case}: macro F1 {middle(macro_f1(out, path) for out in outs)}\n")
     show("Data, Accuracy, No bottleneck, Bits, Private label, Attack, Floor, Raw, Excess, Verdicts", leaks)
-    show("Data, CPU time, Bundle, Extracting one sample, Excess with 10 samples, With 100, With 32 floats", costs)
+    show("Data, CPU time, Excess with 10 samples, With 100, With 32 floats", costs)
 
 
 if __name__ == "__main__":

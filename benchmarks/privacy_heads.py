@@ -1,4 +1,4 @@
-"""Several tasks, galleries and memory: the figures in docs/heads.md and docs/training.md."""
+"""Several tasks, galleries, backbones and memory: the figures in docs/heads.md and docs/training.md."""
 
 import argparse
 import csv
@@ -81,8 +81,15 @@ def memory(data: Path, out: Path) -> None:
     print(f"100,000 colour images of 48 by 48: {report['gb']:.1f} GB at the peak, {report['seconds']:.0f} s")
 
 
+def backbones(data: Path, out: Path) -> None:
+    faces = datasets.faces(data, out)
+    for name in ("facebook/dinov2-small", "microsoft/resnet-50"):
+        report = cutlayer("train", faces, "--label", "pose", "--backbone", name, "--size", 112, "--out", out / name)
+        print(f"{name}: {report['bundle']}, weights {report['training']['weights']}")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (memory, tasks, unseen, million)}
+    parts = {part.__name__: part for part in (memory, backbones, tasks, unseen, million)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
