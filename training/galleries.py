@@ -78,21 +78,37 @@ def _left_out(gallery: Gallery, means: Tensor, fresh: Tensor) -> Array:
     # Fewer probes of a huge gallery, so that a change still takes seconds.
     most = max(200, min(_PROBES, 2**28 // len(entries)))
     # Every label gets about as many probes, or the threshold would suit only the labels with many entries.
-    keys = torch.rand(len(shared), generator=torch.Generator().manual_seed(0)) * counts[owners[shared]]
+    random = torch.Generator().manual_seed(0)
+    keys = torch.rand(len(shared), generator=random) * counts[owners[shared]]
     probes = shared[keys.argsort()[:most]]
     ends = counts.cumsum(0)
-    found = []
+    # Equal entries get equal marks.
+    marks = (entries * torch.rand(entries.shape[1], generator=random)).sum(1)
+    # A label with one entry gives no probe, so as large a share of the probes meets only one entry of its label.
+    singles = round(len(probes) * float((counts == 1).float().mean()))
+    found: list[list[float]] = []
     for some in probes.split(32):
         for probe, to_entries, to_means in zip(some, entries[some] @ entries.T, entries[some] @ means.T, strict=True):
             label = owners[probe]
             mates = slice(ends[label] - counts[label], ends[label])
-            # An exact copy of an entry says nothing about a new sample, unless copies are all there is.
-            distinct = entries[mates][to_entries[mates] < 1 - 1e-5]
-            distinct = distinct if len(distinct) else entries[mates]
-            nearest, mean = (distinct @ entries[probe]).max(), F.normalize(distinct.sum(0), dim=0) @ entries[probe]
+            rest = entries[mates][_without(marks[mates], marks[probe])]
+            if len(found) < singles:
+                rest = rest[torch.randint(len(rest), (1,), generator=random)]
+            nearest, mean = (rest @ entries[probe]).max(), F.normalize(rest.sum(0), dim=0) @ entries[probe]
             to_entries[mates] = to_means[label] = -1
             found.append([float(cosine) for cosine in (nearest, to_entries.max(), mean, to_means.max())])
     return np.asarray((np.array(found).T.reshape(2, 2, -1) + 1) / 2)
+
+
+def _without(marks: Tensor, probe: Tensor) -> Tensor:
+    """Which of a label's entries a probe is matched against: all but itself, unless its copies are all there is.
+
+    With short codes, different samples often give equal entries, and those count. A file that was enrolled twice
+    doubles even the rarest entry, and those copies say nothing about a new sample.
+    """
+    repeats = int(marks.unique(return_counts=True)[1].min())
+    same = marks == probe
+    return ~same | (same.cumsum(0) > repeats) | same.all()
 
 
 def add_entries(

@@ -108,6 +108,30 @@ def test_a_gallery_matches_by_mean_unless_its_labels_are_scattered(clusters, spr
     assert np.mean(np.array(head.labels)[found[:, 0]] == asked.astype(str)) > 0.75
 
 
+def right(spec, entries, ids, queries, asked):
+    head, weights = galleries.Entries(entries, np.char.zfill(ids.astype(str), 3), ids >= 0).head("g", spec)
+    scores, found = heads.load(head, weights, spec)(torch.tensor(queries), 1)
+    return np.mean((found[:, 0].numpy() == asked) & (scores[:, 0].numpy() >= head.threshold))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gallery_of_short_codes_is_calibrated_on_its_many_equal_entries(seed):
+    rng, ids = np.random.default_rng(seed), np.arange(800) % 4
+    centres = np.array([[0, 0, 1, 1], [1, 1, 0, 0], [0, 1, 0, 1], [1, 0, 1, 0]])
+    # A sample that the extractor gets wrong has another label's code.
+    entries, queries = centres[np.where(rng.random((2, 800)) < 0.05, rng.integers(4, size=(2, 800)), ids)]
+    assert right(FeatureSpec(4, "uint8", 2), entries, ids, queries, ids) > 0.93
+
+
+@pytest.mark.parametrize("enrolments", [1, 3])
+def test_the_threshold_suits_labels_with_one_entry_and_files_enrolled_again(enrolments):
+    rng, spec = np.random.default_rng(0), FeatureSpec(32, "float32")
+    centres, ids, asked = rng.normal(size=(120, 32)), np.arange(100).repeat(10), np.arange(100, 120).repeat(20)
+    singles, entries, queries = (centres[each] + 0.5 * rng.normal(size=(len(each), 32)) for each in (asked, ids, asked))
+    entries = np.concatenate([*[entries] * enrolments, singles[::20]])
+    assert right(spec, entries, np.concatenate([*[ids] * enrolments, asked[::20]]), queries, asked) > 0.88
+
+
 def test_a_gallery_does_not_overwrite_a_classifier(trained, digit_file):
     with pytest.raises(InputError, match="not a gallery"):
         add_entries(trained[0], digit_file, label="parity")
