@@ -14,9 +14,11 @@ from cutlayer import heads
 from cutlayer.extractor import Graph
 from cutlayer.wire import Array
 
-# A smaller head gains little from this, and a smaller layer nothing from int8. A larger stack would take too much
+# A smaller stack gains little from this, and a smaller layer nothing from int8. A larger stack would take too much
 # memory while its graph is built.
 FEWEST_WEIGHTS, MOST_WEIGHTS = 1 << 16, 1 << 26
+# Each graph has its own threads.
+MOST_STACKS = 8
 _RELUS = (torch.ops.aten.relu.default, torch.ops.aten.relu_.default)
 
 _GRAPH = """
@@ -76,7 +78,7 @@ class Stack(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.graph({"x0": x.numpy().reshape(-1, x.shape[-1])})
-        return torch.from_numpy(y.reshape(*x.shape[:-1], -1))
+        return torch.from_numpy(y.reshape(*x.shape[:-1], y.shape[-1]))
 
 
 def fuse(head: nn.Module, int8: bool) -> nn.Module:
@@ -95,9 +97,11 @@ def fuse(head: nn.Module, int8: bool) -> nn.Module:
 
 def _fuse_exported(module: fx.GraphModule, int8: bool) -> fx.GraphModule:
     graph, parameters, taken = module.graph, dict(module.named_parameters()), set[fx.Node]()
+    room = MOST_STACKS
     for first in list(graph.nodes):
         layers, nodes = ([], []) if first in taken else _stack_from(first, parameters)
-        if layers:
+        if room and sum(layer.weight.numel() for layer in layers) >= FEWEST_WEIGHTS:
+            room -= 1
             module.add_submodule(name := f"stack_at_{first.name}", Stack(layers, int8))
             with graph.inserting_before(first):
                 nodes[-1].replace_all_uses_with(graph.call_module(name, first.args[:1]))

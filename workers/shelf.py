@@ -5,6 +5,7 @@ import threading
 import time
 from collections import OrderedDict
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 
 from cutlayer import precision
 from cutlayer.errors import CutlayerError, TrustError
@@ -101,13 +102,13 @@ class Shelf:
     def preload(self, model: Model) -> None:
         """Load a model before its first job, so that a fault shows at once."""
         version = model.current
-        name = head_name(model.name, version.number, next(iter(version.heads)))
 
-        def loaded(future: "Future[Head]") -> None:
+        def loaded(head: str, future: "Future[Head]") -> None:
             if error := future.exception():
-                self._note_fault(name, error)
+                self._note_fault(head_name(model.name, version.number, head), error)
 
-        self.load(model.name, version.release, version.signed).add_done_callback(loaded)
+        for head in version.heads:
+            self.load(model.name, version.release, version.signed, head).add_done_callback(partial(loaded, head))
 
     def _note_fault(self, name: str, error: BaseException) -> None:
         log.error("The head %s will not load: %s", name, explain(error))

@@ -67,7 +67,7 @@ def test_a_slow_load_holds_up_no_other_head(make_service):
 def test_a_head_that_will_not_load_is_reported_before_its_first_job(make_service):
     service = make_service()
     shelf = Shelf(service.redis, service.settings, "cpu")
-    with mock.patch.object(shelf.store, "read", side_effect=OSError("no such store")):
+    with mock.patch.object(Head, "warm", side_effect=[None, OSError("no room")]):
         shelf.preload(shelf.models.require("m"))
         shelf.loader.shutdown()
-    assert shelf.faults() == {"m:1:default": "no such store"}
+    assert shelf.faults() == {"m:1:other: head": "no room"}

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -47,7 +49,8 @@ class Tangle(nn.Module):
         super().__init__()
         self.run = nn.Sequential(nn.Linear(6, 300), nn.ReLU(inplace=True), nn.Linear(300, 300, bias=False))
         self.signed, self.forked, self.twice = nn.Linear(300, 300), nn.Linear(300, 300), nn.Linear(300, 300)
-        self.steps, self.last = nn.Linear(100, 4), nn.Linear(12, 3)
+        self.steps = nn.Sequential(nn.Linear(100, 700), nn.Linear(700, 4))
+        self.last = nn.Linear(12, 3)
         self.norm = nn.BatchNorm1d(12)
 
     def forward(self, x):
@@ -69,6 +72,19 @@ def test_stacks_give_the_modules_own_answers(tmp_path, int8, tolerance):
             assert (fused(batch, 3)[0] - head(batch).softmax(1).topk(3).values).abs().max() < tolerance
     assert sum(isinstance(module, stacks.Stack) for module in fused.modules()) == 3
     assert {name.split(".")[-2] for name, _ in fused.named_parameters()} == {"twice", "norm", "last"}
+
+
+def test_a_stack_takes_no_rows_as_a_head_that_routes_them_may_give_it():
+    assert stacks.Stack([stacks.Layer(torch.ones(4, 3), None, True)], int8=False)(torch.ones(0, 3)).shape == (0, 4)
+
+
+def test_a_deep_head_gets_few_graphs_and_none_for_small_layers(tmp_path):
+    sizes = [8, 8, *[256] * 12, 2]
+    head = nn.Sequential(*(part for pair in itertools.pairwise(sizes) for part in (nn.Linear(*pair), nn.GELU())))
+    package(nn.Flatten(), head, example=torch.randn(2, 8), labels=list("ab"), out=tmp_path)
+    fused = stacks.fuse(Direct(tmp_path).module, int8=False)
+    assert sum(isinstance(module, stacks.Stack) for module in fused.modules()) == stacks.MOST_STACKS
+    assert fused.logits.get_parameter("head.0.weight").shape == (8, 8)
 
 
 def test_a_built_in_head_becomes_one_stack():
