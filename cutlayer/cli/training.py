@@ -1,6 +1,5 @@
 """Commands that make and measure releases."""
 
-import atexit
 import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -26,10 +25,8 @@ def _option(text: str, panel: str | None = None, metavar: str | None = None) -> 
 
 def _prepare() -> None:
     require("train")
-    # Torch and its exporter load very many objects that stay for good. Searching them for garbage, while they load and
-    # again at exit, takes a sixth of a short run.
+    # Torch and its exporter load very many objects that stay for good. Searching them for garbage slows a short run.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
 
 
 Data = Annotated[Path, typer.Argument(help="An .npz, a CSV or Parquet table, or a folder of images.")]
