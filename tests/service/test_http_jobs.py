@@ -117,8 +117,10 @@ def test_other_bad_requests_are_problems_too(live):
     assert problem(live.call("POST", path, headers=as_json, body=b"{"))[:2] == (400, "malformed")
     assert problem(live.call("POST", path, headers=as_json, body=b'"\xff"'))[:2] == (400, "malformed")
     assert problem(live.call("POST", path, headers=as_json, body=b"[]"))[0] == 422
-    for depth in (5000, 2_000_000):
-        assert "nested" in problem(live.call("POST", path, headers=as_json, body=b"[" * depth + b"]" * depth))[2]
+    # Python 3.13 can parse the first, and 3.11 cannot.
+    deep, deeper = (live.call("POST", path, headers=as_json, body=b"[" * n + b"]" * n) for n in (5000, 2_000_000))
+    assert problem(deep)[:2] == (422, "invalid")
+    assert "nested" in problem(deeper)[2]
     assert problem(live.call("PUT", path))[0] == 405
     assert problem(live.call("GET", "/nowhere"))[0] == 404
     body = {"extractor": live.version.extractor, "features": rows(1)}
