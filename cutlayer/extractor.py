@@ -30,8 +30,11 @@ class Graph:
             ) from None
 
     def __call__(self, inputs: dict[str, Array]) -> Array:
+        return np.asarray(self.outputs(inputs)[0])
+
+    def outputs(self, inputs: dict[str, Array]) -> list[Array]:
         try:
-            return np.asarray(self._session.run(None, inputs)[0])
+            return list(self._session.run(None, inputs))
         except Exception as error:
             raise FormatError(f"The extractor failed to run: {error}") from None
 

@@ -15,15 +15,6 @@ from cutlayer.wire import FeatureSpec
 _BLOCK = 16_384
 
 
-class _Layers(nn.ModuleList):
-    def forward(self, x: Tensor) -> Tensor:
-        *hidden, last = self
-        for layer in hidden:
-            x = layer(x).relu()
-        logits: Tensor = last(x)
-        return logits
-
-
 class Mlp(nn.Module):
     """The built-in head: features as sent go in, and logits come out."""
 
@@ -31,10 +22,14 @@ class Mlp(nn.Module):
         super().__init__()
         self.levels = features.levels
         sizes = [features.dim, *hidden, labels]
-        self.layers = _Layers(nn.Linear(a, b) for a, b in itertools.pairwise(sizes))
+        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in itertools.pairwise(sizes))
 
     def forward(self, features: Tensor) -> Tensor:
-        logits: Tensor = self.layers(features * (2 / (self.levels - 1)) - 1 if self.levels else features)
+        x = features * (2 / (self.levels - 1)) - 1 if self.levels else features
+        *hidden, last = self.layers
+        for layer in hidden:
+            x = layer(x).relu()
+        logits: Tensor = last(x)
         return logits
 
 
@@ -119,4 +114,9 @@ def _exported(archive: bytes, device: str) -> fx.GraphModule:
     graph.set_codegen(fx.graph.CodeGen())
     (output,) = graph.find_nodes(op="output")
     output.args = (output.args[0][0],)
+    # Outside training dropout does nothing, but it would part the layers of a stack.
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.dropout.default):
+        if node.args[2:] == (False,):
+            node.replace_all_uses_with(node.args[0])
+            graph.erase_node(node)
     return fx.GraphModule(module, graph)

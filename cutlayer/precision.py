@@ -1,8 +1,12 @@
 """Heads as workers run them. One published as fast runs in int8 on a CPU, and in 16 bits on a GPU."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
+
 import msgspec
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from cutlayer import heads, stacks
 from cutlayer.errors import InputError
@@ -11,48 +15,61 @@ from cutlayer.wire import Array, FeatureSpec
 
 FEWEST_SAMPLES, LEAST_AGREEMENT, MOST_SCORE_ERROR = 100, 0.99, 0.02
 
-
-class InHalves(nn.Module):
-    def __init__(self, head: nn.Module) -> None:
-        super().__init__()
-        self.head = head
-
-    def forward(self, features: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        with torch.autocast(features.device.type, torch.float16):
-            scores, indices = self.head(features, k)
-        return scores.float(), indices
+# Each row's k best scores, and their labels' indices.
+Ranked = tuple[Array, Array]
+# Takes rows of features, and k.
+Ranker = Callable[[Array, int], Ranked]
 
 
-def load(spec: HeadSpec, weights: bytes, features: FeatureSpec, device: str) -> nn.Module:
+def load(spec: HeadSpec, weights: bytes, features: FeatureSpec, device: str) -> Ranker:
     """Build a head as `heads.load` does, and speed it up for its device."""
     head, fast = heads.load(spec, weights, features, device), bool(spec.config.get("fast"))
-    if device == "cpu":
-        return stacks.fuse(head, int8=fast)
-    return InHalves(head) if fast else head
+    return on_cpu(head, int8=fast) if device == "cpu" else in_torch(head, device, halves=fast)
+
+
+def on_cpu(head: nn.Module, int8: bool) -> Ranker:
+    fused = stacks.fuse(head, int8)
+    return fused if isinstance(fused, stacks.Whole) else in_torch(fused)
+
+
+def in_torch(head: nn.Module, device: str = "cpu", halves: bool = False) -> Ranker:
+    def rank(rows: Array, k: int) -> Ranked:
+        features = torch.from_numpy(rows).to(device)
+        with torch.inference_mode(), torch.autocast(features.device.type, torch.float16) if halves else nullcontext():
+            scores, indices = head(features, k)
+            scores = scores.float()
+        if device != "cpu":
+            # One transfer back: the indices travel as the bits of floats.
+            scores, bits = torch.stack([scores, indices.int().view(torch.float32)]).cpu()
+            indices = bits.view(torch.int32)
+        return scores.numpy(), indices.numpy()
+
+    return rank
 
 
 def make_fast(release: Release, samples: Array) -> Release:
     """The release with its heads marked for lower precision, if both kinds agree with float32 on these features."""
     features = release.index.features
-    rows = torch.from_numpy(features.decode(bytearray(features.encode(samples)))[:2048])
+    rows = features.decode(bytearray(features.encode(samples)))[:2048]
     if len(rows) < FEWEST_SAMPLES:
         raise InputError(f"Checking a faster head needs at least {FEWEST_SAMPLES} rows of features, not {len(rows)}.")
     specs = []
     for spec in release.index.heads:
         # A gallery has no linear layer, and its threshold was calibrated in float32.
         if spec.kind != "gallery":
-            head, second = (heads.load(spec, release.weights(spec), features) for _ in range(2))
-            for name, lowered in (("int8", stacks.fuse(second, int8=True)), ("16 bits", InHalves(head))):
-                _compare(head, lowered, rows, f'The head "{spec.name}" in {name}')
+            head = heads.load(spec, release.weights(spec), features)
+            exact = in_torch(head)(rows, 1)
+            _compare(exact, in_torch(head, halves=True)(rows, 1), f'The head "{spec.name}" in 16 bits')
+            # Last, because this changes the head.
+            _compare(exact, on_cpu(head, int8=True)(rows, 1), f'The head "{spec.name}" in int8')
             spec = msgspec.structs.replace(spec, config={**spec.config, "fast": True})
         specs.append(spec)
     return Release(release.folder, msgspec.structs.replace(release.index, heads=specs))
 
 
-def _compare(head: nn.Module, lowered: nn.Module, rows: Tensor, what: str) -> None:
-    with torch.inference_mode():
-        (scores, labels), (fast_scores, fast_labels) = head(rows, 1), lowered(rows, 1)
-    agreement = float(((labels == fast_labels) & ((scores - fast_scores).abs() <= MOST_SCORE_ERROR)).float().mean())
+def _compare(exact: Ranked, fast: Ranked, what: str) -> None:
+    (scores, labels), (fast_scores, fast_labels) = exact, fast
+    agreement = np.mean((labels == fast_labels) & (np.abs(scores - fast_scores) <= MOST_SCORE_ERROR))
     if agreement < LEAST_AGREEMENT:
         raise InputError(
             f"{what} gives float32's label, with a score within {MOST_SCORE_ERROR}, on {agreement:.1%} of the samples. "

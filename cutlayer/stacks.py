@@ -14,18 +14,22 @@ from cutlayer import heads
 from cutlayer.extractor import Graph
 from cutlayer.wire import Array
 
-# A smaller stack gains little from this, and a smaller layer nothing from int8. A larger stack would take too much
-# memory while its graph is built.
+# A smaller stack gains little between torch's own steps, and a smaller layer nothing from int8. A larger stack would
+# take too much memory while its graph is built.
 FEWEST_WEIGHTS, MOST_WEIGHTS = 1 << 16, 1 << 26
 # Each graph has its own threads.
 MOST_STACKS = 8
 _RELUS = (torch.ops.aten.relu.default, torch.ops.aten.relu_.default)
 
-_GRAPH = """
-<ir_version: 8, opset_import: ["" : 18, "com.microsoft" : 1]>
-stack (float[rows, inputs] x0) => (float[rows, outputs] x{last})
-<int64[1] across = {{1}}, float steps = {{127}}, float tiny = {{1e-30}}, float one = {{1}}> {{ {steps} }}
-"""
+_OPSETS = '<ir_version: 8, opset_import: ["" : 18, "com.microsoft" : 1]>'
+_CONSTANTS = "<int64[1] across = {{1}}, float steps = {{127}}, float tiny = {{1e-30}}, float one = {{1}}>"
+_PART = _OPSETS + "part (float[rows, inputs] x0) => (float[rows, outputs] x{last})" + _CONSTANTS + "{{ {steps} }}"
+_WHOLE = (
+    _OPSETS
+    + "whole (float[rows, inputs] x0, int64[1] k) => (float[rows, top] scores, int64[rows, top] indices)"
+    + _CONSTANTS
+    + "{{ {steps} shares = Softmax(x{last}) scores, indices = TopK(shares, k) }}"
+)
 # In each of these, # is the layer's number.
 _FLOAT = "y# = Gemm(x#, weights#, bias#)"
 # Each row has its own scale, so no caller's rows can change another's answer. Inputs use 7 bits, because x86
@@ -54,45 +58,75 @@ class Layer(NamedTuple):
     relu: bool
 
 
-class Stack(nn.Module):
-    def __init__(self, layers: Sequence[Layer], int8: bool) -> None:
-        # Late, because it takes most of a second, and small heads do without.
-        import onnx
+def _graph(layers: Sequence[Layer], int8: bool, frame: str) -> Graph:
+    # Late, because it takes most of a second, and galleries do without.
+    import onnx
 
+    steps, constants = [], dict[str, Array]()
+    for number, (weight, bias, relu) in enumerate(layers):
+        matrix, step = weight.detach().numpy().T, _FLOAT
+        own = {"weights": matrix, "bias": np.zeros_like(matrix[0]) if bias is None else bias.detach().numpy()}
+        if int8 and matrix.size >= FEWEST_WEIGHTS:
+            # Not torch's own int8 kernels, which are deprecated, or slower than float32 without AVX-512.
+            scales = np.maximum(np.abs(matrix).max(0) / 127, 1e-30)
+            codes = (matrix / scales).round().astype("i1")
+            own |= {"weights": codes, "scales": scales, "totals": matrix.sum(0)[None]}
+            step = _INT8_AFTER_RELU if number and layers[number - 1].relu else _INT8_SIGNED
+        steps += [step.replace("#", str(number)), f"x{number + 1} = {'Relu' if relu else 'Identity'}(y{number})"]
+        constants |= {f"{name}{number}": value for name, value in own.items()}
+    model = onnx.parser.parse_model(frame.format(last=len(layers), steps="\n".join(steps)))
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in constants.items())
+    return Graph(model.SerializeToString(), torch.get_num_threads())
+
+
+class Stack(nn.Module):
+    """Some of a head's layers, called from torch."""
+
+    def __init__(self, layers: Sequence[Layer], int8: bool) -> None:
         super().__init__()
-        steps, constants = [], dict[str, Array]()
-        for number, (weight, bias, relu) in enumerate(layers):
-            matrix, step = weight.detach().numpy().T, _FLOAT
-            own = {"weights": matrix, "bias": np.zeros_like(matrix[0]) if bias is None else bias.detach().numpy()}
-            if int8 and matrix.size >= FEWEST_WEIGHTS:
-                # Not torch's own int8 kernels, which are deprecated, or slower than float32 without AVX-512.
-                scales = np.maximum(np.abs(matrix).max(0) / 127, 1e-30)
-                codes = (matrix / scales).round().astype("i1")
-                own |= {"weights": codes, "scales": scales, "totals": matrix.sum(0)[None]}
-                step = _INT8_AFTER_RELU if number and layers[number - 1].relu else _INT8_SIGNED
-            steps += [step.replace("#", str(number)), f"x{number + 1} = {'Relu' if relu else 'Identity'}(y{number})"]
-            constants |= {f"{name}{number}": value for name, value in own.items()}
-        model = onnx.parser.parse_model(_GRAPH.format(last=len(layers), steps="\n".join(steps)))
-        model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in constants.items())
-        self.graph = Graph(model.SerializeToString(), torch.get_num_threads())
+        self.graph = _graph(layers, int8, _PART)
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.graph({"x0": x.numpy().reshape(-1, x.shape[-1])})
         return torch.from_numpy(y.reshape(*x.shape[:-1], y.shape[-1]))
 
 
-def fuse(head: nn.Module, int8: bool) -> nn.Module:
-    """Replace the head's linear layers, in place."""
-    weights = sum(each.numel() for each in head.parameters())
-    if not isinstance(head, heads.Classifier) or weights < FEWEST_WEIGHTS:
-        return head
-    if isinstance(head.logits, fx.GraphModule):
-        head.logits = _fuse_exported(head.logits, int8)
-    elif isinstance(head.logits, heads.Mlp) and weights <= MOST_WEIGHTS:
-        linears = list[Any](head.logits.layers)
-        layers = [Layer(each.weight, each.bias, each is not linears[-1]) for each in linears]
-        head.logits.add_module("layers", Stack(layers, int8))
+class Whole:
+    """A head that is one stack and nothing else. It ranks rows without torch."""
+
+    def __init__(self, layers: Sequence[Layer], int8: bool) -> None:
+        self.graph = _graph(layers, int8, _WHOLE)
+
+    def __call__(self, rows: Array, k: int) -> tuple[Array, Array]:
+        scores, indices = self.graph.outputs({"x0": rows.astype("f4", copy=False), "k": np.array([k])})
+        return scores, indices
+
+
+def fuse(head: nn.Module, int8: bool) -> Whole | nn.Module:
+    """The head as one graph if it can be, or else with its stacks replaced in place."""
+    if isinstance(head, heads.Classifier):
+        if layers := _all_layers(head.logits):
+            return Whole(layers, int8)
+        if isinstance(head.logits, fx.GraphModule):
+            head.logits = _fuse_exported(head.logits, int8)
     return head
+
+
+def _all_layers(module: nn.Module) -> list[Layer]:
+    """The module's layers, or none if it does anything besides."""
+    if isinstance(module, fx.GraphModule):
+        (features,), (output,) = (module.graph.find_nodes(op=op) for op in ("placeholder", "output"))
+        layers, nodes = _stack_from(_only_user(features), dict(module.named_parameters()))
+        return layers if nodes and output.args[0] is nodes[-1] else []
+    if not isinstance(module, heads.Mlp) or sum(each.numel() for each in module.parameters()) > MOST_WEIGHTS:
+        return []
+    linears = list[Any](module.layers)
+    layers = [Layer(each.weight, each.bias, each is not linears[-1]) for each in linears]
+    if module.levels:
+        # The first layer takes over the scaling of codes to between -1 and 1.
+        weight, bias = linears[0].weight, linears[0].bias
+        layers[0] = layers[0]._replace(weight=weight * (2 / (module.levels - 1)), bias=bias - weight.sum(1))
+    return layers
 
 
 def _fuse_exported(module: fx.GraphModule, int8: bool) -> fx.GraphModule:

@@ -35,7 +35,9 @@ class _Reshaped(nn.Module):
         self.head, self.shape = head, tuple(shape)
 
     def forward(self, features: Tensor) -> Tensor:
-        logits: Tensor = self.head(features.reshape(features.shape[0], *self.shape))
+        if len(self.shape) != 1:
+            features = features.reshape(features.shape[0], *self.shape)
+        logits: Tensor = self.head(features)
         return logits
 
 

@@ -1,15 +1,16 @@
 """A head on its device: rows of features in, each job's results out."""
 
 import logging
+import math
 import time
 from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 import torch
-from torch import nn
 
 from cutlayer.errors import CutlayerError
+from cutlayer.precision import Ranked, Ranker
 from cutlayer.release import HeadSpec
 from cutlayer.service.logs import fields
 from cutlayer.service.records import Job
@@ -18,9 +19,6 @@ from cutlayer.workers.devices import is_usable
 from cutlayer.workers.sizing import BatchSize
 
 log = logging.getLogger(__name__)
-
-# The best scores of each row, and their labels' indices.
-Ranked = tuple[Array, Array]
 
 
 class DeviceLost(CutlayerError):
@@ -39,8 +37,8 @@ class Result(msgspec.Struct, gc=False):
 
 
 class Head:
-    def __init__(self, module: nn.Module, spec: HeadSpec, features: FeatureSpec, device: str) -> None:
-        self.module = module
+    def __init__(self, ranker: Ranker, spec: HeadSpec, features: FeatureSpec, device: str) -> None:
+        self.ranker = ranker
         self.labels = np.array(spec.labels, dtype=object)
         self.threshold = spec.threshold
         self.features = features
@@ -81,25 +79,27 @@ class Head:
         """Each job's results as JSON, or why it has none."""
         if isinstance(ranked, str):
             return dict.fromkeys((job.id for job in jobs), ranked)
-        finite = np.isfinite(ranked[0].sum(axis=1)).tolist()
         scores, width = ranked[0].astype(np.float64).round(6).ravel().tolist(), ranked[0].shape[1]
-        scored = list(map(Scored, self.labels[ranked[1]].ravel().tolist(), scores))
+        scored = list(map(Scored, self.labels[ranked[1].ravel()].tolist(), scores))
         outcomes: dict[str, bytes | str] = {}
-        row, least = 0, -np.inf if self.threshold is None else self.threshold
+        end, least = 0, -np.inf if self.threshold is None else self.threshold
         for job in jobs:
-            if all(finite[row : row + job.rows]):
-                tops = [scored[at : at + job.top_k] for at in range(row * width, (row + job.rows) * width, width)]
+            start, end = end, end + job.rows * width
+            if math.isfinite(sum(scores[start:end])):
+                tops = [scored[at : at + job.top_k] for at in range(start, end, width)]
                 results = [Result(top[0].label if top[0].score >= least else None, top[0].score, top) for top in tops]
                 outcomes[job.id] = msgspec.json.encode(results)
             else:
                 outcomes[job.id] = "The head's scores for this job's features are not finite."
-            row += job.rows
         return outcomes
 
     def _rank(self, rows: Array, k: int, patience: int = 10) -> Ranked:
         if len(rows) <= self.size.fitting:
             try:
-                return self._rank_at_once(rows, k)
+                scores, indices = self.ranker(rows, k)
+                if scores.shape != (len(rows), k):
+                    raise ValueError("The head did not return one row of scores for each row of features.")
+                return scores, indices
             except torch.OutOfMemoryError:
                 if len(rows) == 1 and not patience:
                     raise
@@ -113,14 +113,3 @@ class Head:
         step = self.size.fitting
         parts = [self._rank(rows[start : start + step], k) for start in range(0, len(rows), step)]
         return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
-
-    def _rank_at_once(self, rows: Array, k: int) -> Ranked:
-        with torch.inference_mode():
-            scores, indices = self.module(torch.from_numpy(rows).to(self.device), k)
-            if self.device != "cpu":
-                # One transfer back: the indices travel as the bits of floats.
-                scores, bits = torch.stack([scores, indices.int().view(torch.float32)]).cpu()
-                indices = bits.view(torch.int32)
-        if scores.shape != (len(rows), k):
-            raise ValueError("The head did not return one row of scores for each row of features.")
-        return scores.numpy(), indices.numpy()

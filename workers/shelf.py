@@ -5,7 +5,7 @@ import threading
 import time
 from collections import OrderedDict
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import partial
+from functools import lru_cache, partial
 
 from cutlayer import precision
 from cutlayer.errors import CutlayerError, TrustError
@@ -34,6 +34,8 @@ class Shelf:
     def __init__(self, client: Client, settings: Settings, device: str) -> None:
         self.models = Models(client)
         self.store = Store(settings)
+        # A release's heads are loaded one after another.
+        self._index = lru_cache(1)(lambda release: Index.read(self.store.read(release)))
         self.settings = settings
         self.device = device
         self.lock = threading.Lock()
@@ -91,7 +93,7 @@ class Shelf:
         """Load and warm a release's heads, or one of them, while the others go on serving."""
 
         def work() -> Head:
-            index = Index.read(self.store.read(release))
+            index = self._index(release)
             specs = [spec for spec in index.heads if only in {None, spec.name}]
             for spec in specs:
                 self._check(spec, model, release, signed)
@@ -132,8 +134,8 @@ class Shelf:
     def _place(self, release: str, index: Index, spec: HeadSpec) -> Head:
         place = (release, spec.name)
         if not (head := self.loaded.get(place)):
-            module = precision.load(spec, self.store.read(spec.weights), index.features, self.device)
-            head = Head(module, spec, index.features, self.device)
+            ranker = precision.load(spec, self.store.read(spec.weights), index.features, self.device)
+            head = Head(ranker, spec, index.features, self.device)
             head.warm()
         with self.lock:
             self.loaded[place] = head

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from cutlayer.precision import in_torch
 from cutlayer.release import HeadSpec
 from cutlayer.service.records import Job
 from cutlayer.wire import FeatureSpec
@@ -26,7 +27,7 @@ def answers(before_ranking, jobs):
         before_ranking(rows, k)
         return (-(torch.arange(len(LABELS)) - rows).abs()).topk(k)
 
-    head = Head(rank, HeadSpec("h", "mlp", LABELS, "0" * 64), FeatureSpec(1, "float32"), "cpu")
+    head = Head(in_torch(rank), HeadSpec("h", "mlp", LABELS, "0" * 64), FeatureSpec(1, "float32"), "cpu")
     parts = head.run(jobs, [np.float32(row).tobytes() for row in range(len(jobs))])
     outcomes = {name: outcome for part in parts for name, outcome in head.encode(*part).items()}
     return [[top["label"] for top in json.loads(outcomes[each.id])[0]["top"]] for each in jobs]

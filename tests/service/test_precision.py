@@ -28,17 +28,16 @@ def test_a_faster_head_agrees_and_no_row_depends_on_another(tmp_path, live):
     release, features = wide_release(tmp_path / "release", gain=1)
     index = precision.make_fast(release, features).index
     fast = precision.load(index.heads[0], release.weights(index.heads[0]), index.features, "cpu")
-    few = torch.from_numpy(features[:8] * 0.1)
-    with torch.inference_mode():
-        alone, exact = fast(few, 3)[0], Direct(release.folder).module(few, 3)[0]
-        beside_a_giant = fast(torch.cat([few, few[:1] * 1e6, few[:1] * 0]), 3)[0]
-    assert 1e-5 < (alone - exact).abs().max() < 0.02
-    assert (alone - beside_a_giant[:8]).abs().max() < 1e-6
-    assert beside_a_giant.isfinite().all()
+    few = features[:8] * 0.1
+    alone, exact = fast(few, 3)[0], precision.in_torch(Direct(release.folder).module)(few, 3)[0]
+    beside_a_giant = fast(np.concatenate([few, few[:1] * 1e6, few[:1] * 0]), 3)[0]
+    assert 1e-5 < np.abs(alone - exact).max() < 0.02
+    assert np.abs(alone - beside_a_giant[:8]).max() < 1e-6
+    assert np.isfinite(beside_a_giant).all()
 
     np.save(tmp_path / "f.npy", features)
     live.cli("publish", release.folder, "--name", "fast", "--unaudited", "--fast", tmp_path / "f.npy")
-    served = [result.score for result in live.client().model("fast").predict_many(few.numpy())]
+    served = [result.score for result in live.client().model("fast").predict_many(few)]
     assert served == pytest.approx(alone[:, 0].tolist(), abs=1e-5)
 
 
@@ -87,13 +86,37 @@ def test_a_deep_head_gets_few_graphs_and_none_for_small_layers(tmp_path):
     assert fused.logits.get_parameter("head.0.weight").shape == (8, 8)
 
 
-def test_a_built_in_head_becomes_one_stack():
-    head = heads.Classifier(heads.Mlp(FeatureSpec(8, "uint8", 4), [256, 256], 5))
-    codes = torch.randint(4, (9, 8), dtype=torch.uint8)
-    with torch.inference_mode():
-        exact = head(codes, 5)[0]
-        assert (stacks.fuse(head, int8=False)(codes, 5)[0] - exact).abs().max() < 1e-5
-    assert not list(head.parameters())
+def assert_whole_and_exact(head, features):
+    whole = stacks.fuse(head, int8=False)
+    assert isinstance(whole, stacks.Whole)
+    for k in (1, 5):
+        (scores, indices), exact = whole(features, k), precision.in_torch(head)(features, k)
+        assert np.abs(scores - exact[0]).max() < 1e-5
+        assert (indices == exact[1]).all()
+
+
+@pytest.mark.parametrize("levels", [2, 4, 256, None])
+def test_a_built_in_head_is_one_graph(levels):
+    torch.manual_seed(0)
+    spec = FeatureSpec(8, "uint8" if levels else "float32", levels)
+    features = torch.randint(levels or 9, (9, 8)).numpy().astype(spec.dtype)
+    assert_whole_and_exact(heads.Classifier(heads.Mlp(spec, [256, 256], 5)), features)
+
+
+def test_a_packaged_head_of_linear_layers_and_dropout_is_one_graph(tmp_path):
+    torch.manual_seed(0)
+    head = nn.Sequential(nn.Dropout(), nn.Linear(6, 40), nn.ReLU(), nn.Dropout(), nn.Linear(40, 5))
+    package(nn.Flatten(), head, example=torch.randn(2, 6), labels=list("abcde"), out=tmp_path)
+    assert_whole_and_exact(Direct(tmp_path).module, np.float32(rows(9)))
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_a_row_that_overflows_gets_no_scores_and_spares_the_others(int8):
+    torch.manual_seed(0)
+    layers = [stacks.Layer(torch.randn(300, 300), None, True), stacks.Layer(torch.randn(300, 300), None, False)]
+    features = torch.randn(3, 300).numpy()
+    features[1] = np.sign(features[1]) * 3e38
+    assert np.isfinite(stacks.Whole(layers, int8)(features, 2)[0]).all(1).tolist() == [True, False, True]
 
 
 def test_a_faster_head_that_disagrees_is_refused(tmp_path):
