@@ -80,6 +80,8 @@ class Desk:
             for job in map(Job.decode, data.split(b"\0")):
                 for waiter in self.waiters.get(job.id, ()):
                     waiter.set(job)
+            # The answers leave before the next read is set up.
+            gevent.sleep()
 
     def _store(self, submissions: Sequence[tuple[Job, bytes]]) -> list[Job | Refusal]:
         answers = self.jobs.submit(submissions)

@@ -1,8 +1,5 @@
 """Probes for a load balancer."""
 
-import contextlib
-
-import redis
 from flask import Response
 from flask_smorest import Blueprint
 
@@ -23,8 +20,6 @@ def alive() -> Response:
 @route(routes, "GET", "/readyz", {200: content(HealthSchema)}, (503,), security=[])
 def ready() -> Response:
     """Jobs can be accepted, whether or not a worker is running"""
-    # A full queue still counts as ready: callers must go on reading results, and a 503 tells them of the rest.
-    with contextlib.suppress(redis.OutOfMemoryError):
-        if not state().jobs.ready():
-            raise Problem("unavailable", "The queue has not been swept yet.")
+    if not state().jobs.ready():
+        raise Problem("unavailable", "The queue has not been swept yet.")
     return answer({"status": "ok"})

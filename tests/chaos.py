@@ -74,10 +74,9 @@ class Chaos:
         """Three deaths while alone make a job poison by definition, so these aimed kills let such a job finish."""
         with contextlib.suppress(redis.RedisError):
             client = self.service.redis
-            leases = client.mget([b"cl:lease:" + token for token in [b"", *client.zrange("cl:leases", 0, -1)]])
-            ids = [json.loads(lease)["ids"][0] for lease in leases if lease]
-            ids += [name.decode() for name in client.lrange("cl:suspects:default", 0, -1)]
-            return not any(job and job.deaths for job in self.service.jobs.read(["", *ids]))
+            ids = [client.lindex(b"cl:lease:" + token, 0) or b"" for token in client.zrange("cl:leases", 0, -1)]
+            ids += client.lrange("cl:suspects:default", 0, -1)
+            return not any(job and job.deaths for job in self.service.jobs.read(["", *map(bytes.decode, ids)]))
 
     def is_up(self, process):
         assert process.poll() is None, f"a worker ended by itself:\n{self.service.log.read_text()[-3000:]}"

@@ -100,7 +100,7 @@ class Worker:
             first, rows = batch.jobs[0], sum(job.rows for job in batch.jobs)
             waited = (batch.claimed - first.created) / 1000
             self.measures.observe(
-                batch.pool,
+                first.pool,
                 batch_rows=rows,
                 queue_seconds=waited,
                 head_seconds=head_seconds,

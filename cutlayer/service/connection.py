@@ -10,6 +10,7 @@ from importlib import resources
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
@@ -21,6 +22,7 @@ from cutlayer.service.settings import Settings
 # redis-py's annotations cover its sync and async clients at once, and so describe neither.
 Client = Any
 TIMEOUT = 5
+EXEC = ("EXEC",)
 SCHEMES = {"redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel"}
 
 _idle: weakref.WeakKeyDictionary[Client, list[Any]] = weakref.WeakKeyDictionary()
@@ -70,6 +72,7 @@ def connect(settings: Settings) -> Client:
     address = Address(settings)
     options: dict[str, Any] = {
         "protocol": 2,
+        "socket_read_size": 256 << 10,
         "socket_timeout": TIMEOUT,
         "socket_connect_timeout": 1,
         "max_connections": 10_000,
@@ -138,15 +141,15 @@ def _with_scripts(client: Client, commands: Sequence[tuple[Any, ...]]) -> list[A
 
 
 def _exchange(client: Client, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
-    # Below redis-py's pipeline and pool, which cost as much as a small head does. The pipeline also quotes features
-    # in its errors.
+    # Below redis-py's pipeline, pool and packing, which cost more than a small head does. The pipeline also quotes
+    # features in its errors.
     idle = _idle.setdefault(client, [])
     try:
         connection = idle.pop()
     except IndexError:
         connection = client.connection_pool.get_connection()
     try:
-        connection.send_packed_command(connection.pack_commands(commands), check_health=False)
+        connection.send_packed_command([b"".join(map(hiredis.pack_command, commands))], check_health=False)
         replies = [connection.read_response() for _ in commands]
     except BaseException:
         # Replies may be left unread, and what broke this connection has probably broken the others.
@@ -157,4 +160,9 @@ def _exchange(client: Client, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
                 connection = idle.pop()
         raise
     idle.append(connection)
+    for command, reply in zip(commands, replies, strict=True):
+        # A transaction's errors come as values.
+        for each in reply if command is EXEC else ():
+            if isinstance(each, Exception):
+                raise each
     return replies

@@ -7,7 +7,7 @@ import msgspec
 import redis
 
 from cutlayer.errors import CutlayerError
-from cutlayer.service.connection import Client
+from cutlayer.service.connection import Client, call
 from cutlayer.service.settings import Settings
 
 Level = Literal["always", "everysec", "append", "snapshots", "none", "unknown"]
@@ -73,9 +73,20 @@ def require_durable(client: Client, settings: Settings) -> None:
         try:
             if faults := Durability.of(client).faults(settings):
                 raise CutlayerError(" ".join(faults))
-            return
+            return _require_sort(client)
         except (redis.ConnectionError, redis.TimeoutError) as error:
             late = time.monotonic() > deadline and not isinstance(error, redis.BusyLoadingError)
             if late or isinstance(error, redis.AuthenticationError):
                 raise
             time.sleep(0.2)
+
+
+def _require_sort(client: Client) -> None:
+    try:
+        # redis-py's method of this name sends SORT, which a full Redis refuses.
+        call(client, ("SORT_RO", "cl:lease:", "BY", "nosort", "GET", "cl:job:*"))
+    except redis.ResponseError as error:
+        raise CutlayerError(
+            f"Redis refuses SORT_RO, which workers read their batches with: {error}. "
+            "Give its user that command and all keys (`+sort_ro ~*`)."
+        ) from None

@@ -1,5 +1,6 @@
 """The queue. Only this module and its Lua scripts touch jobs in Redis; each method is one script."""
 
+import contextlib
 import enum
 from collections.abc import Mapping, Sequence
 from secrets import token_hex
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 import redis
 
-from cutlayer.service.connection import Client, call, script
+from cutlayer.service.connection import EXEC, Client, call, script
 from cutlayer.service.doorbell import Doorbell
 from cutlayer.service.records import Job
 from cutlayer.service.settings import Settings
@@ -16,7 +17,6 @@ from cutlayer.service.settings import Settings
 ENDED_CHANNEL = "cl:ended:"
 # Lua copies and hashes every byte that passes through it, so larger features go round the scripts.
 LARGE_BYTES = 16 << 10
-_batch_decoder = msgspec.json.Decoder(list[Job])
 
 
 class Refusal(enum.Enum):
@@ -30,7 +30,6 @@ class Batch(NamedTuple):
 
     token: str
     claimed: int
-    pool: str
     more: bool
     jobs: list[Job]
     features: list[bytes]
@@ -71,14 +70,15 @@ class Jobs:
         ]
         for number, (job, features) in enumerate(submissions, 1):
             if large := len(features) > LARGE_BYTES:
-                # redis-py sends a memoryview as it is, and would copy bytes three times.
-                commands.append(("SET", f"{prefix}{number}", memoryview(features), "EX", 60))
+                commands.append(("SET", f"{prefix}{number}", features, "EX", 60))
             arguments += [msgspec.json.encode(job), b"" if large else features]
-        at = len(commands)
         commands.append(script("job_submit", *arguments))
-        if self.settings.replicas:
-            commands.append(("WAIT", self.settings.replicas, 2000))
-        (now, ring, answers), *replicated = call(self.client, *commands)[at:]
+        if several := len(commands) > 1:
+            # Redis would otherwise sync its log after each, as they arrive.
+            commands = [("MULTI",), *commands, EXEC]
+        wait = [("WAIT", self.settings.replicas, 2000)] if self.settings.replicas else []
+        reply, *replicated = call(self.client, *commands, *wait)[len(commands) - 1 :]
+        now, ring, answers = reply[-1] if several else reply
         self.doorbell.ring(ring)
         if replicated and replicated[0] < self.settings.replicas:
             raise redis.TimeoutError(f"Only {replicated[0]} of {self.settings.replicas} replicas have the jobs.")
@@ -124,23 +124,20 @@ class Jobs:
             commands.append(("BLPOP", *(f"cl:nudge:{pool}" for pool in pools), linger))
         limits_json = msgspec.json.encode(limits)
         commands.append(script("job_claim", token, self.lease, self.ttl, int(suspects), limits_json, *pools))
-        reply = call(self.client, *commands)[-1]
+        # SORT_RO is the one command that reads keys named in a list, and so keeps features out of Lua.
+        commands.append(("SORT_RO", f"cl:lease:{token}", "BY", "nosort", "GET", "cl:job:*", "GET", "cl:features:*"))
+        *_, reply, values = call(self.client, *commands)
         if reply is None:
             return None
-        now, pool, more, ring, jobs, features = reply
-        if ring:
-            self.doorbell.ring([pool])
-        batch = Batch(token, now, pool.decode(), bool(more), _batch_decoder.decode(jobs), features)
-        return self._with_features(batch) if features is None else batch
-
-    def _with_features(self, batch: Batch) -> Batch:
-        names = (f"cl:{kind}:{job.id}" for job in batch.jobs for kind in ("job", "features"))
-        values = call(self.client, ("MGET", *names))[0]
-        # Since the claim, a job may have been canceled, and its id even used again.
-        held = [index for index, value in enumerate(values[::2]) if value and Job.decode(value).lease == batch.token]
-        return batch._replace(
-            jobs=[batch.jobs[index] for index in held], features=[values[2 * index + 1] for index in held]
-        )
+        now, more, ring = reply
+        self.doorbell.ring(ring)
+        batch = Batch(token, now, bool(more), [], [])
+        for value, features in zip(values[::2], values[1::2], strict=True):
+            # Since the claim, a job may have been canceled, and its id even used again.
+            if value and (job := Job.decode(value)).lease == token:
+                batch.jobs.append(job)
+                batch.features.append(features)
+        return batch
 
     def complete(self, done: Done) -> int:
         """Record a batch's outcomes, and return how many jobs were still its holder's to end."""
@@ -161,7 +158,9 @@ class Jobs:
 
     def ready(self) -> bool:
         """Whether a submission would get an answer: it takes the same path as one, with no job."""
-        self.submit([])
+        # A full queue still counts as ready: callers must go on reading results, and a 503 tells them of the rest.
+        with contextlib.suppress(redis.OutOfMemoryError):
+            self.submit([])
         return self.room() is not None
 
     def room(self) -> int | None:

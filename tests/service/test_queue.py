@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 import pytest
+import redis
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
@@ -181,6 +182,30 @@ class Queue(RuleBasedStateMachine):
 
 def test_the_scripts_match_the_model(service):
     run_state_machine_as_test(lambda: Queue(service), settings=settings(max_examples=120, stateful_step_count=50))
+
+
+def test_large_features_pass_a_redis_that_has_lost_its_scripts_and_not_a_full_one(service):
+    jobs, large = reset(service), bytes(LARGE_BYTES + 1)
+    service.redis.script_flush()
+    assert [each.id for each in jobs.submit([(job("a"), large), (job("b"), b"x")])] == ["a", "b"]
+    service.redis.config_set("maxmemory", 1)
+    try:
+        with pytest.raises(redis.OutOfMemoryError):
+            jobs.submit([(job("c"), large)])
+        assert jobs.claim("t", ["default"], {"": 9}).features == [large, b"x"]
+    finally:
+        service.redis.config_set("maxmemory", 0)
+    assert service.redis.keys("cl:incoming:*") == []
+
+
+def test_a_job_whose_id_was_used_again_since_its_claim_is_left_out_of_the_batch(service):
+    jobs = reset(service)
+    jobs.submit([(job("a"), b"first"), (job("b"), b"x")])
+    jobs.claim("t", ["default"], {"": 9})
+    jobs.cancel("a")
+    jobs.erase("a")
+    jobs.submit([(job("a"), b"second")])
+    assert jobs.claim("t", ["default"], {"": 9}).features == [b"x"]
 
 
 def test_heads_and_keys_take_turns_and_each_keeps_its_order(service):

@@ -8,7 +8,7 @@
 -- cl:suspects:POOL     ids whose worker died, each to be run alone
 -- cl:nudge:POOL        wakes a lingering worker
 -- cl:ringing:POOL      a ring is on its way to Celery
--- cl:leases            claim tokens, by when they run out; cl:lease:TOKEN has the pool and the ids
+-- cl:leases            claim tokens, by when they run out; cl:lease:TOKEN lists the ids
 -- cl:deadlines         ids, by deadline
 -- cl:load              unfinished jobs and their bytes; a key's and a subject's bytes include their ended jobs
 -- cl:kept:TIME         the bytes of ended jobs that will have expired by then; cl:kept lists those times
@@ -129,10 +129,10 @@ end
 
 -- Ends a lease, and returns the jobs that still run under it.
 local function release(token)
-  local lease = redis.call('GETDEL', 'cl:lease:' .. token)
+  local ids, held = redis.call('LRANGE', 'cl:lease:' .. token, '0', '-1'), {}
+  dropped[#dropped + 1] = 'cl:lease:' .. token
   redis.call('ZREM', 'cl:leases', token)
-  local held = {}
-  for _, job in ipairs(lease and fetch(cjson.decode(lease).ids) or {}) do
+  for _, job in ipairs(fetch(ids)) do
     if job and job.lease == token then held[#held + 1] = job end
   end
   return held

@@ -1,13 +1,12 @@
 -- Leases a batch of jobs that share one head. Heads take turns, and so do the keys that share a head.
 -- ARGV: token, lease time, results' time to live, 1 to take suspects, the rows to take for each head as JSON
 --       ("" names the default, and 0 skips a head), then the pools in order of preference.
--- Returns: nil, or now, the pool, 1 if more waits there, 1 to ring for it, the jobs as JSON, and their features,
---          or nil if those are large.
+-- Returns: nil, or now, 1 if more waits in the batch's pool, and the pools to ring. The lease lists the batch.
 
 local token, lease_time, ttl = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local limits = cjson.decode(ARGV[5])
-local LARGE_BYTES, MOST_BYTES, MOST_LOOKS = 128 * 1024, 64 * 1024 * 1024, 4096
-local ids, values, taken, rows, bytes, looks = {}, {}, {}, 0, 0, 0
+local MOST_BYTES, MOST_LOOKS = 64 * 1024 * 1024, 4096
+local ids, taken, rows, bytes, looks = {}, {}, 0, 0, 0
 
 local function head_of(lane) return string.match(lane, '^(.*):') end
 local function limit_of(lane) return limits[head_of(lane)] or limits[''] end
@@ -25,7 +24,8 @@ local function consider(job, limit)
   end
   if job.deadline then redis.call('ZREM', 'cl:deadlines', job.id) end
   job.status, job.lease = 'running', token
-  ids[#ids + 1], values[#values + 1] = job.id, store(job)
+  store(job)
+  ids[#ids + 1] = job.id
   rows, bytes = rows + job.rows, bytes + job.cost
   return true
 end
@@ -76,19 +76,9 @@ local function take_batch(pool)
   end
 end
 
-local function reply(pool, more, ring)
-  local features = bytes < LARGE_BYTES and spread('MGET', prefixed('cl:features:', ids))
-  return { now, pool, more and 1 or 0, ring and 1 or 0, '[' .. table.concat(values, ',') .. ']', features }
-end
-
-local earlier = redis.call('GET', 'cl:lease:' .. token)
-if earlier then
-  local lease = cjson.decode(earlier)
-  for _, job in ipairs(fetch(lease.ids)) do
-    if job and job.lease == token then ids[#ids + 1], values[#values + 1] = job.id, cjson.encode(job) end
-  end
+if redis.call('EXISTS', 'cl:lease:' .. token) == 1 then
   redis.call('ZADD', 'cl:leases', now + lease_time, token)
-  return reply(lease.pool)
+  return { now, 0, {} }
 end
 
 for i = 6, #ARGV do
@@ -97,10 +87,10 @@ for i = 6, #ARGV do
   if rows == 0 then take_batch(pool) end
   flush()
   if rows > 0 then
-    redis.call('SET', 'cl:lease:' .. token, cjson.encode({ pool = pool, ids = ids }))
+    spread('RPUSH', ids, 'cl:lease:' .. token)
     redis.call('ZADD', 'cl:leases', now + lease_time, token)
     local more = has_work(pool)
-    return reply(pool, more, more and wake(pool))
+    return { now, more and 1 or 0, more and wake(pool) and { pool } or {} }
   end
 end
 return false
