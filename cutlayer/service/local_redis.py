@@ -7,6 +7,7 @@ import logging
 import os
 import shutil
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from cutlayer.errors import CutlayerError
 from cutlayer.service.settings import Settings
 
 log = logging.getLogger(__name__)
+CACHED_BYTES = 4 << 20
 
 
 def data_folder(settings: Settings) -> Path:
@@ -141,9 +143,20 @@ class LocalRedis:
                 with self._turn():
                     self._start()
                     self._rewrite_if_older(self.settings.rewrite_seconds)
+                self._uncache()
             except (CutlayerError, redis.RedisError, OSError) as error:
                 log.error("The home's Redis is not running: %s", error)
                 done.wait(2)
+
+    def _uncache(self) -> None:
+        """Free the memory that caches Redis's log, which only a start reads. Its next writes then reuse those pages."""
+        if sys.platform == "linux":
+            for path in self.folder.glob("appendonlydir/*.incr.aof"):
+                # A rewrite removes old logs.
+                with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+                    # Not its end, which Redis would have to read back in order to append.
+                    if (length := os.fstat(file.fileno()).st_size - CACHED_BYTES) > 0:
+                        os.posix_fadvise(file.fileno(), 0, length, os.POSIX_FADV_DONTNEED)
 
     def _rewrite_if_older(self, seconds: float) -> None:
         """Rewrite Redis's log, which is what removes ended jobs' features from the disk."""

@@ -1,14 +1,18 @@
 import contextlib
 import os
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
 import redis
 
+from cutlayer.errors import CutlayerError
 from cutlayer.service.durability import require_durable
 from cutlayer.service.fleet import Fleet
+from cutlayer.service.local_redis import CACHED_BYTES
 from cutlayer.service.settings import Settings
 from tests.support.network import OutsideRedis
 from tests.support.releases import Direct, rows
@@ -73,6 +77,23 @@ def test_an_unsafe_outside_redis_is_refused(tmp_path, line, cause):
         else:
             service.start("web", CUTLAYER_ACCEPT_VOLATILE_REDIS="1")
             assert "a restart loses every job" in service.cli("status")
+
+
+@pytest.mark.parametrize("rules", ["~* +@all -sort_ro", "~cl:* +@all"])
+def test_a_redis_that_would_withhold_batches_is_refused(tmp_path, rules):
+    user = f"user default on nopass &* {rules}"
+    with OutsideRedis(tmp_path, user) as outside, pytest.raises(CutlayerError, match=r"\+sort_ro ~\*"):
+        require_durable(outside.client, Settings())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux is asked to free the cache")
+def test_the_log_leaves_the_page_cache_except_for_its_end(make_service):
+    service = make_service()
+    with mock.patch("os.posix_fadvise", wraps=os.posix_fadvise) as advise:
+        service.redis.set("large", bytes(CACHED_BYTES + 1_000_000))
+        _, start, length, advice = until(lambda: advise.call_args).args
+    assert (start, advice) == (0, os.POSIX_FADV_DONTNEED)
+    assert length < 1_100_000
 
 
 def test_a_redis_that_is_still_loading_is_waited_for(tmp_path):
