@@ -10,6 +10,8 @@ TRIP_SECONDS = 0.001
 SLOW_SECONDS, LONGEST_SECONDS = 0.05, 1.0
 GAIN = 1.1
 SETTLING_BATCHES = 2
+# Short timings are noisy, so a size whose batches are quick is judged only after this many.
+QUICK_BATCHES = 12
 # Memory may have been short only for a moment, so after this many batches twice as many rows are tried again.
 CALM_BATCHES = 100
 
@@ -38,7 +40,10 @@ class BatchSize:
             # One bad timing must not rule out a size for ever.
             costs.pop(size // 2, None)
         cost = (seconds + TRIP_SECONDS) / rows
-        here = costs[size] = 0.8 * costs.get(size, cost) + 0.2 * cost
+        # Other processes only ever add to a timing, so the estimate falls at once and rises slowly.
+        here = costs[size] = min(cost, 0.99 * costs.get(size, cost) + 0.01 * cost)
+        if seconds < SLOW_SECONDS and self._age < QUICK_BATCHES:
+            return
         larger, smaller = costs.get(size * 2), costs.get(size // 2)
         if larger:
             grow = larger * GAIN < here

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from cutlayer.workers.sizing import BatchSize
@@ -28,6 +30,17 @@ def test_a_batch_shrinks_although_its_first_timings_include_the_last_size():
         size.observe(rows, 0.003 * (rows + before))
         before = rows
     assert size.rows == 16
+
+
+def test_noisy_timings_do_not_make_a_batch_grow():
+    sizes = []
+    for chance in map(random.Random, range(50)):
+        size = BatchSize()
+        for _ in range(300):
+            rows = min(size.rows, chance.choice([64, 256, 320, 704]))
+            size.observe(rows, 0.00004 * rows * (1 + chance.expovariate(3)))
+        sizes.append(size.rows)
+    assert sum(rows > 512 for rows in sizes) <= 3
 
 
 def test_a_batch_stays_within_what_fitted_in_memory_for_a_while():
