@@ -6,7 +6,6 @@ import logging
 import random
 import secrets
 import signal
-import time
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -77,11 +76,7 @@ class Dispatcher:
         """Start a step for each new delivery, and a few times a second for retries that fall due."""
 
         def wait_for_deliveries() -> None:
-            try:
-                self.deliveries.wait_for_new(STEP_SECONDS)
-            except Exception:
-                time.sleep(STEP_SECONDS)
-                raise
+            self.deliveries.wait_for_new(STEP_SECONDS)
 
         def wake() -> bool:
             # Read first, so that the last wake-up always finds the flag set.

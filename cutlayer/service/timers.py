@@ -1,6 +1,7 @@
 """Background chores that must outlast every fault."""
 
 import logging
+import time
 from collections.abc import Callable
 
 import redis
@@ -23,5 +24,7 @@ def repeat(chore: Callable[[], object], pause: Callable[[], object]) -> None:
                 known = isinstance(error, redis.RedisError)
                 log.warning("%s failed, and will be tried again: %s", chore.__name__, error, exc_info=not known)
             fault = type(error)
+            # Some chores do their own waiting, and would spin when they fail at once.
+            time.sleep(0.1)
         if pause():
             return
