@@ -38,6 +38,14 @@ class Entries:
         features, counts = stored.get("enrolled", stored["entries"]), stored.get("enrolled_counts", stored["counts"])
         return Entries(features, np.array(head.labels).repeat(counts), stored["fresh"])
 
+    def plus(self, other: "Entries") -> "Entries":
+        pairs = (self.features, other.features), (self.labels, other.labels), (self.fresh, other.fresh)
+        return Entries(*map(np.concatenate, pairs))
+
+    def without(self, labels: Sequence[str]) -> "Entries":
+        keep = ~np.isin(self.labels, list(labels))
+        return Entries(self.features[keep], self.labels[keep], self.fresh[keep])
+
     def head(
         self, name: str, spec: FeatureSpec, recall: float = RECALL, threshold: float | None = None
     ) -> tuple[HeadSpec, bytes]:
@@ -121,11 +129,10 @@ def add_entries(
     name = head or (_only_gallery(opened).name if _galleries(opened) else dataset.columns.labels[0])
     before = next((spec for spec in opened.index.heads if spec.name == name), None)
     labels = dataset.labels(label)
-    parts = [Entries.of(opened, before)] if before else []
+    known = Entries.of(opened, before) if before else None
     features = dataset.extract(Extractor(bundle), np.arange(len(dataset)))
-    parts.append(Entries(features, np.array(labels.names)[labels.ids], np.ones(len(dataset), bool)))
-    entries = Entries(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
-    return _write(opened, name, entries, before, recall)
+    added = Entries(features, np.array(labels.names)[labels.ids], np.ones(len(dataset), bool))
+    return _write(opened, name, known.plus(added) if known else added, before, recall)
 
 
 def remove_entries(release: str | Path, labels: Sequence[str], *, head: str | None = None) -> HeadSpec:
@@ -134,13 +141,10 @@ def remove_entries(release: str | Path, labels: Sequence[str], *, head: str | No
     before = _only_gallery(opened, head)
     for label in sorted(set(labels) - set(before.labels)):
         raise InputError(f'Gallery "{before.name}" has no label "{label}".')
-    entries = Entries.of(opened, before)
-    keep = ~np.isin(entries.labels, list(labels))
-    if not keep.any():
+    entries = Entries.of(opened, before).without(labels)
+    if not len(entries.labels):
         raise InputError(f'That would leave "{before.name}" empty. Add its new entries first.')
-    return _write(
-        opened, before.name, Entries(entries.features[keep], entries.labels[keep], entries.fresh[keep]), before, None
-    )
+    return _write(opened, before.name, entries, before, None)
 
 
 def _write(release: Release, name: str, entries: Entries, before: HeadSpec | None, recall: float | None) -> HeadSpec:
