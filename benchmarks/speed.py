@@ -26,17 +26,17 @@ RATES = (100, 250, 500, 1000, 2000, 3000, 4000, 6000, 8000)
 
 # Each peer's settings to try for a load. The best of them is the one that is reported.
 PEERS: dict[str, dict[tuple[int, int], list[dict[str, object]]]] = {
-    "celery": {BUSY: [{"batch": 0, "workers": 1}], WIDE: [{"batch": 0, "workers": 2}]},
-    "celery-batches": {BUSY: [{"batch": 64, "workers": 1}], WIDE: [{"batch": 4, "workers": 2}]},
+    "celery": {BUSY: [{"batch": 0, "workers": 2}], WIDE: [{"batch": 0, "workers": 2}]},
+    "celery-batches": {BUSY: [{"batch": 64, "workers": 2}], WIDE: [{"batch": 4, "workers": 2}]},
     "litserve": {
-        BUSY: [{"batch": 32, "workers": 1, "zmq": "1"}],
+        BUSY: [{"batch": 64, "workers": 1, "zmq": "1"}],
         ALONE: [{"batch": 1, "workers": 1, "zmq": "1"}],
-        WIDE: [{"batch": 4, "workers": 2, "zmq": "1"}],
+        WIDE: [{"batch": 4, "workers": 2, "zmq": "0"}],
     },
     "mosec": {
-        BUSY: [{"batch": 32, "workers": 2}],
+        BUSY: [{"batch": 32, "workers": 1}],
         ALONE: [{"batch": 1, "workers": 1}],
-        WIDE: [{"batch": 8, "workers": 2}],
+        WIDE: [{"batch": 4, "workers": 2}],
     },
 }
 # The settings that `--tune` goes through, to find those above for another machine.
@@ -173,7 +173,7 @@ class Bench:
     def report(self) -> None:
         for (rows, callers), contenders_runs in self.runs.items():
             column = 1 if callers == 1 else 0
-            ours = statistics.median(run[column] for run in contenders_runs.get("cutlayer", [(np.nan,) * 4]))
+            ours = statistics.median([run[column] for run in contenders_runs.get("cutlayer", [])] or [0])
             lines = []
             for name, runs in contenders_runs.items():
                 rate, median, p99, cpu = np.median(runs, axis=0)
@@ -186,7 +186,7 @@ class Bench:
                         "spread": f"{min(values):,.{digits}f} to {max(values):,.{digits}f}",
                         "p99 ms": f"{p99:.1f}",
                         "cpu us/job": f"{cpu:,.0f}",
-                        "cutlayer is": f"{median / ours if column else ours / rate:.2f}x",
+                        "cutlayer is": f"{median / ours if column else ours / rate:.2f}x" if ours else "",
                     }
                 )
             print(f"\nRows in a job: {rows}. Callers: {callers}.\n{table(lines)}")
