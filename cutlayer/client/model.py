@@ -16,7 +16,7 @@ from cutlayer.errors import InputError, ServiceError
 from cutlayer.extractor import Extractor
 from cutlayer.wire import Array
 
-JOB_ROWS, JOB_BYTES, JOB_SCORES, JOBS_IN_FLIGHT = 256, 1 << 20, 50_000, 4
+JOB_ROWS, JOB_BYTES, JOB_SCORES, JOBS_IN_FLIGHT = 256, 1 << 20, 50_000, 6
 
 
 class Model:

@@ -20,9 +20,11 @@ def numbers(sample: Any, dtype: str = "float32") -> Array:
         raise InputError(f"The sample is not an array of numbers: {error}") from None
     if array.dtype.kind not in "buif":
         raise InputError(f"This model takes an array of numbers, but the sample is a {type(sample).__name__}.")
-    with np.errstate(over="ignore", invalid="ignore"):
-        cast = array.astype(dtype, copy=False)
-    if dtype == "float32" and not np.isfinite(cast).all():
+    # This runs for each sample, where `errstate` and `all` would cost more than a small extractor does.
+    if (cast := array).dtype != dtype:
+        with np.errstate(over="ignore", invalid="ignore"):
+            cast = array.astype(dtype)
+    if dtype == "float32" and np.count_nonzero(np.isfinite(cast)) != cast.size:
         raise InputError("The sample holds NaN, an infinity or a value too large for float32.")
     if dtype != "float32" and not np.array_equal(cast, array):
         raise InputError(f"This model takes whole numbers that fit {dtype}, and the sample holds others.")
@@ -31,6 +33,8 @@ def numbers(sample: Any, dtype: str = "float32") -> Array:
 
 def array(spec: ArrayInput, sample: Any) -> Array:
     x = numbers(sample, spec.dtype)
+    if list(x.shape) == spec.shape:
+        return x
     if [n for n in x.shape if n != 1] != [n for n in spec.shape if n != 1]:
         raise InputError(f"The sample has the shape {list(x.shape)}, but this model takes {spec.shape}.")
     return x.reshape(spec.shape)
