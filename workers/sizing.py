@@ -40,17 +40,18 @@ class BatchSize:
             # One bad timing must not rule out a size for ever.
             costs.pop(size // 2, None)
         cost = (seconds + TRIP_SECONDS) / rows
-        # Other processes only ever add to a timing, so the estimate falls at once and rises slowly.
-        here = costs[size] = min(cost, 0.99 * costs.get(size, cost) + 0.01 * cost)
-        if seconds < SLOW_SECONDS and self._age < QUICK_BATCHES:
+        known, quick = costs.get(size, cost), seconds < SLOW_SECONDS
+        # Other processes add much to a short timing, so its estimate falls at once and rises slowly.
+        here = costs[size] = min(cost, 0.99 * known + 0.01 * cost) if quick else 0.8 * known + 0.2 * cost
+        if quick and self._age < QUICK_BATCHES:
             return
         larger, smaller = costs.get(size * 2), costs.get(size // 2)
         if larger:
             grow = larger * GAIN < here
         else:
-            grow = seconds < LONGEST_SECONDS and (here * GAIN < smaller if smaller else seconds < SLOW_SECONDS)
+            grow = seconds < LONGEST_SECONDS and (here * GAIN < smaller if smaller else quick)
         # A quick batch of the usual size holds nobody up, and must not be shrunk by noise in the timings.
-        shrink = (seconds > SLOW_SECONDS or size > FIRST_ROWS) and (not smaller or smaller < here * GAIN)
+        shrink = (not quick or size > FIRST_ROWS) and (not smaller or smaller < here * GAIN)
         if (grow or (size < FIRST_ROWS and seconds * 4 < SLOW_SECONDS)) and size * 2 <= self.fitting:
             self.rows, self._age = size * 2, 0
         elif shrink and size > FEWEST_ROWS:

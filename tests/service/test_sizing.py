@@ -32,6 +32,14 @@ def test_a_batch_shrinks_although_its_first_timings_include_the_last_size():
     assert size.rows == 16
 
 
+def test_a_batch_soon_shrinks_when_its_head_slows_down():
+    size, long_batches = BatchSize(), 0
+    for each_row in [0.0001] * 500 + [0.001] * 1000:
+        long_batches += each_row * size.rows > 0.2
+        size.observe(size.rows, each_row * size.rows)
+    assert long_batches < 100
+
+
 def test_noisy_timings_do_not_make_a_batch_grow():
     sizes = []
     for chance in map(random.Random, range(50)):
