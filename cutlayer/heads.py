@@ -13,6 +13,7 @@ from cutlayer.release import HeadSpec
 from cutlayer.wire import FeatureSpec
 
 _BLOCK = 16_384
+_DROPOUTS = (torch.ops.aten.dropout.default, torch.ops.aten.dropout_.default)
 
 
 class Mlp(nn.Module):
@@ -115,8 +116,8 @@ def _exported(archive: bytes, device: str) -> fx.GraphModule:
     (output,) = graph.find_nodes(op="output")
     output.args = (output.args[0][0],)
     # Outside training dropout does nothing, but it would part the layers of a stack.
-    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.dropout.default):
-        if node.args[2:] == (False,):
+    for node in list(graph.nodes):
+        if node.target in _DROPOUTS and node.args[2:] == (False,):
             node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
     return fx.GraphModule(module, graph)

@@ -76,7 +76,9 @@ def _graph(layers: Sequence[Layer], int8: bool, frame: str) -> Graph:
         constants |= {f"{name}{number}": value for name, value in own.items()}
     model = onnx.parser.parse_model(frame.format(last=len(layers), steps="\n".join(steps)))
     model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in constants.items())
-    return Graph(model.SerializeToString(), torch.get_num_threads())
+    # A worker holds many heads, and each would keep its threads and its largest batch's memory.
+    small = sum(layer.weight.numel() for layer in layers) < FEWEST_WEIGHTS
+    return Graph(model.SerializeToString(), 1 if small else torch.get_num_threads(), arena=False)
 
 
 class Stack(nn.Module):

@@ -1,6 +1,8 @@
 import itertools
+from unittest import mock
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from torch import nn
@@ -105,9 +107,21 @@ def test_a_built_in_head_is_one_graph(levels):
 
 def test_a_packaged_head_of_linear_layers_and_dropout_is_one_graph(tmp_path):
     torch.manual_seed(0)
-    head = nn.Sequential(nn.Dropout(), nn.Linear(6, 40), nn.ReLU(), nn.Dropout(), nn.Linear(40, 5))
+    head = nn.Sequential(nn.Dropout(), nn.Linear(6, 40), nn.ReLU(), nn.Dropout(inplace=True), nn.Linear(40, 5))
     package(nn.Flatten(), head, example=torch.randn(2, 6), labels=list("abcde"), out=tmp_path)
     assert_whole_and_exact(Direct(tmp_path).module, np.float32(rows(9)))
+
+
+def test_small_heads_keep_neither_threads_nor_their_largest_batchs_memory():
+    process, layers = psutil.Process(), [stacks.Layer(torch.ones(7000, 8), None, False)]
+    stacks.Whole(layers, int8=False)
+    threads, memory = process.num_threads(), process.memory_info().rss
+    with mock.patch("torch.get_num_threads", return_value=8):
+        wholes = [stacks.Whole(layers, int8=False) for _ in range(3)]
+    for whole in wholes:
+        whole(np.ones((4096, 8), "f4"), 1)
+    assert process.num_threads() - threads < 7
+    assert process.memory_info().rss - memory < 100e6
 
 
 @pytest.mark.parametrize("int8", [False, True])
