@@ -32,6 +32,8 @@ class Desk:
         # The answer to a submission is the job, or the one that already has its id.
         self.submit = Funnel(self._store, size=lambda submission: len(submission[1]))
         self.read = Funnel(jobs.read)
+        # Probes need no key, so a burst of them must not open a connection each.
+        self.ready: Funnel[None, bool] = Funnel(lambda probes: [jobs.ready()] * len(probes))
         self._watch: Funnel[str, Job | None] = Funnel(lambda ids: jobs.read(ids, self.channel))
 
     @contextlib.contextmanager

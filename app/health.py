@@ -20,6 +20,6 @@ def alive() -> Response:
 @route(routes, "GET", "/readyz", {200: content(HealthSchema)}, (503,), security=[])
 def ready() -> Response:
     """Jobs can be accepted, whether or not a worker is running"""
-    if not state().jobs.ready():
+    if not state().desk.ready(None):
         raise Problem("unavailable", "The queue has not been swept yet.")
     return answer({"status": "ok"})

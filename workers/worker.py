@@ -36,7 +36,8 @@ class Worker:
         self.pools = list(pools)
         self.name = f"{socket.gethostname()}-{os.getpid()}"
         self.device = devices.choose(settings.device)[0]
-        self.client = connect(settings)
+        # A batch's features then come in a few reads.
+        self.client = connect(settings, read_bytes=512 << 10)
         self.jobs = Jobs(self.client, settings)
         self.fleet = Fleet(self.client)
         self.shelf = Shelf(self.client, settings, self.device)

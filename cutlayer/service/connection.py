@@ -68,11 +68,11 @@ class Address:
         return {"socket_timeout": 1, "password": password, "retry": Retry(NoBackoff(), 0), **tls}
 
 
-def connect(settings: Settings) -> Client:
+def connect(settings: Settings, read_bytes: int = 64 << 10) -> Client:
     address = Address(settings)
     options: dict[str, Any] = {
         "protocol": 2,
-        "socket_read_size": 256 << 10,
+        "socket_read_size": read_bytes,
         "socket_timeout": TIMEOUT,
         "socket_connect_timeout": 1,
         "max_connections": 10_000,

@@ -7,7 +7,7 @@ import msgspec
 import redis
 
 from cutlayer.errors import CutlayerError
-from cutlayer.service.connection import Client, call
+from cutlayer.service.connection import EXEC, Client, call
 from cutlayer.service.settings import Settings
 
 Level = Literal["always", "everysec", "append", "snapshots", "none", "unknown"]
@@ -73,7 +73,7 @@ def require_durable(client: Client, settings: Settings) -> None:
         try:
             if faults := Durability.of(client).faults(settings):
                 raise CutlayerError(" ".join(faults))
-            return _require_sort(client)
+            return _require_commands(client)
         except (redis.ConnectionError, redis.TimeoutError) as error:
             late = time.monotonic() > deadline and not isinstance(error, redis.BusyLoadingError)
             if late or isinstance(error, redis.AuthenticationError):
@@ -81,12 +81,11 @@ def require_durable(client: Client, settings: Settings) -> None:
             time.sleep(0.2)
 
 
-def _require_sort(client: Client) -> None:
+def _require_commands(client: Client) -> None:
     try:
         # redis-py's method of this name sends SORT, which a full Redis refuses.
-        call(client, ("SORT_RO", "cl:lease:", "BY", "nosort", "GET", "cl:job:*"))
+        call(client, ("SORT_RO", "cl:lease:", "BY", "nosort", "GET", "cl:job:*"), ("MULTI",), EXEC)
     except redis.ResponseError as error:
         raise CutlayerError(
-            f"Redis refuses SORT_RO, which workers read their batches with: {error}. "
-            "Give its user that command and all keys (`+sort_ro ~*`)."
+            f"Redis refuses a command that jobs need: {error}. Its user must have `+sort_ro +multi +exec ~*`."
         ) from None

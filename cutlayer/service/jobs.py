@@ -1,4 +1,4 @@
-"""The queue. Only this module and its Lua scripts touch jobs in Redis; each method is one script."""
+"""The queue. Only this module and its Lua scripts touch jobs in Redis; each change is one script."""
 
 import contextlib
 import enum

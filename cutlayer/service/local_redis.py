@@ -152,8 +152,8 @@ class LocalRedis:
         """Free the memory that caches Redis's log, which only a start reads. Its next writes then reuse those pages."""
         if sys.platform == "linux":
             for path in self.folder.glob("appendonlydir/*.incr.aof"):
-                # A rewrite removes old logs.
-                with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+                # A rewrite removes old logs, and some file systems take no advice.
+                with contextlib.suppress(OSError), path.open("rb") as file:
                     # Not its end, which Redis would have to read back in order to append.
                     if (length := os.fstat(file.fileno()).st_size - CACHED_BYTES) > 0:
                         os.posix_fadvise(file.fileno(), 0, length, os.POSIX_FADV_DONTNEED)

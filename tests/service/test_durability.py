@@ -79,10 +79,10 @@ def test_an_unsafe_outside_redis_is_refused(tmp_path, line, cause):
             assert "a restart loses every job" in service.cli("status")
 
 
-@pytest.mark.parametrize("rules", ["~* +@all -sort_ro", "~cl:* +@all"])
-def test_a_redis_that_would_withhold_batches_is_refused(tmp_path, rules):
+@pytest.mark.parametrize("rules", ["~* +@all -sort_ro", "~cl:* +@all", "~* +@all -multi"])
+def test_a_redis_user_without_a_needed_command_is_refused(tmp_path, rules):
     user = f"user default on nopass &* {rules}"
-    with OutsideRedis(tmp_path, user) as outside, pytest.raises(CutlayerError, match=r"\+sort_ro ~\*"):
+    with OutsideRedis(tmp_path, user) as outside, pytest.raises(CutlayerError, match="Its user must have"):
         require_durable(outside.client, Settings())
 
 
@@ -94,6 +94,14 @@ def test_the_log_leaves_the_page_cache_except_for_its_end(make_service):
         _, start, length, advice = until(lambda: advise.call_args).args
     assert (start, advice) == (0, os.POSIX_FADV_DONTNEED)
     assert length < 1_100_000
+
+
+def test_a_burst_of_probes_opens_few_connections(live):
+    before = live.redis.info()["total_connections_received"]
+    live.redis.client_pause(500)
+    with ThreadPoolExecutor(40) as callers:
+        assert set(callers.map(lambda _: live.call("GET", "/readyz").status, range(40))) == {200}
+    assert live.redis.info()["total_connections_received"] - before < 20
 
 
 def test_a_redis_that_is_still_loading_is_waited_for(tmp_path):
