@@ -196,7 +196,7 @@ class Bench:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--only", nargs="+", default=["cutlayer", *PEERS], choices=["cutlayer", *PEERS])
     parser.add_argument("--tune", action="store_true", help="try a grid of settings for each peer")

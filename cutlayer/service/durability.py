@@ -83,7 +83,7 @@ def require_durable(client: Client, settings: Settings) -> None:
 
 def _require_commands(client: Client) -> None:
     try:
-        # redis-py's method of this name sends SORT, which a full Redis refuses.
+        # redis-py's `sort_ro` sends SORT, which a full Redis refuses.
         call(client, ("SORT_RO", "cl:lease:", "BY", "nosort", "GET", "cl:job:*"), ("MULTI",), EXEC)
     except redis.ResponseError as error:
         raise CutlayerError(

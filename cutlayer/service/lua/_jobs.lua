@@ -129,7 +129,7 @@ end
 
 -- Ends a lease, and returns the jobs that still run under it.
 local function release(token)
-  local ids, held = redis.call('LRANGE', 'cl:lease:' .. token, '0', '-1'), {}
+  local ids, held = redis.call('LRANGE', 'cl:lease:' .. token, 0, -1), {}
   dropped[#dropped + 1] = 'cl:lease:' .. token
   redis.call('ZREM', 'cl:leases', token)
   for _, job in ipairs(fetch(ids)) do
