@@ -20,6 +20,7 @@ from benchmarks.sink import sink
 from benchmarks.workload import Workload, cutlayer_load
 from cutlayer.cli.common import table
 from cutlayer.training import train
+from tests.support.service import until
 
 BUSY, ALONE, WIDE = (1, 64), (1, 1), (64, 16)
 RATES = (100, 250, 500, 1000, 2000, 3000, 4000, 6000, 8000)
@@ -130,6 +131,11 @@ class Bench:
 
     def client(self, running: Running) -> None:
         model, samples = running.service.client().model("m"), np.resize(self.workload.features, (100_000, 512))
+        # The load generator's run met no rewrite of Redis's log, so this one starts from a short log too.
+        redis = running.service.redis
+        until(lambda: not redis.info()["aof_rewrite_in_progress"])
+        redis.bgrewriteaof()
+        until(lambda: not redis.info()["aof_rewrite_in_progress"])
         before, started = running.cpu_seconds(), time.perf_counter()
         labels = [result.label for result in model.predict_many(samples)]
         seconds, cpu = time.perf_counter() - started, running.cpu_seconds() - before

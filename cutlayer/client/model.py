@@ -10,6 +10,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 from urllib.parse import urlencode
 
+import numpy as np
+
 from cutlayer.client.job import Job, Result, bind
 from cutlayer.client.loader import Loaded, Loader
 from cutlayer.errors import InputError, ServiceError
@@ -17,6 +19,7 @@ from cutlayer.extractor import Extractor
 from cutlayer.wire import Array
 
 JOB_ROWS, JOB_BYTES, JOB_SCORES, JOBS_IN_FLIGHT = 256, 1 << 20, 50_000, 6
+Samples = list[Any] | Array
 
 
 class Model:
@@ -58,11 +61,10 @@ class Model:
         self, samples: Iterable[Any], *, head: str | None = None, top_k: int = 5, timeout: float | None = None
     ) -> Iterator[Result]:
         """A result for each sample, in order. They go as many-row jobs, several at once; `timeout` is for each job."""
-        source = iter(_several(samples))
         rows = max(1, min(JOB_ROWS, JOB_BYTES // self.extractor.features.row_bytes, JOB_SCORES // max(top_k, 1)))
         flying: deque[Future[list[Result]]] = deque()
         with ThreadPoolExecutor(JOBS_IN_FLIGHT) as threads:
-            while chunk := list(itertools.islice(source, rows)):
+            for chunk in _chunks(_several(samples), rows):
                 flying.append(threads.submit(self._results, chunk, {"head": head, "top_k": top_k}, timeout))
                 if len(flying) > JOBS_IN_FLIGHT:
                     yield from flying.popleft().result()
@@ -86,7 +88,7 @@ class Model:
             list(_several(samples)), {**options, "deadline": deadline}, idempotency_key, None, wait=False
         )[0]
 
-    def _results(self, samples: list[Any], options: dict[str, Any], timeout: float | None) -> list[Result]:
+    def _results(self, samples: Samples, options: dict[str, Any], timeout: float | None) -> list[Result]:
         job, left = self._send(samples, options, None, timeout, wait=True)
         results = job.wait(left).results or []
         if len(results) != len(samples):
@@ -94,12 +96,12 @@ class Model:
         return results
 
     def _send(
-        self, samples: list[Any], options: dict[str, Any], key: str | None, timeout: float | None, wait: bool
+        self, samples: Samples, options: dict[str, Any], key: str | None, timeout: float | None, wait: bool
     ) -> tuple[Job, float]:
         """Submit samples. Returns the job, and the seconds that are left of the timeout."""
         if key is not None and not re.fullmatch("[ -~]{1,255}", key):
             raise InputError("idempotency_key must be 1 to 255 characters of ASCII.")
-        if not samples:
+        if not len(samples):
             raise InputError("A job needs one or more samples.")
         # A timeout may still have stored the job, so every try carries the same key.
         headers = {"Content-Type": "application/octet-stream", "Idempotency-Key": key or secrets.token_hex(16)}
@@ -123,6 +125,14 @@ class Model:
             if self._loaded is stale:
                 self.refresh()
             return self._loaded.statement.extractor != stale.statement.extractor
+
+
+def _chunks(samples: Iterable[Any], rows: int) -> Iterator[Samples]:
+    # The extractor takes an array's slices faster than lists of its rows.
+    if isinstance(samples, np.ndarray):
+        return (samples[start : start + rows] for start in range(0, len(samples), rows))
+    source = iter(samples)
+    return iter(lambda: list(itertools.islice(source, rows)), [])
 
 
 def _several(samples: Iterable[Any]) -> Iterable[Any]:

@@ -40,6 +40,12 @@ def array(spec: ArrayInput, sample: Any) -> Array:
     return x.reshape(spec.shape)
 
 
+def block(spec: ArrayInput, samples: Any) -> Array | None:
+    """The samples, if they are one array that can be checked in slices rather than a sample at a time."""
+    numeric = isinstance(samples, np.ndarray) and samples.dtype.kind in "buif" and samples.ndim and samples.size
+    return samples if numeric and list(samples.shape[1:]) == spec.shape else None
+
+
 def window(spec: WindowInput, sample: Any) -> Array:
     x = _steps(spec, sample)
     if len(x) != spec.length:

@@ -39,6 +39,11 @@ class Feeder:
 
     def batches(self, samples: Iterable[Any]) -> Iterator[dict[str, Array]]:
         """The graph's inputs for these samples, in order, with one batch in memory at a time."""
+        if isinstance(self.spec, ArrayInput) and (block := arrays.block(self.spec, samples)) is not None:
+            step = min(_BATCH_ROWS, _BATCH_BYTES // (block[0].size * 4) + 1)
+            for start in range(0, len(block), step):
+                yield {"x": arrays.numbers(block[start : start + step], self.spec.dtype)}
+            return
         is_text = isinstance(self.spec, TextInput)
         batch: list[Array] = []
         size = 0

@@ -153,3 +153,23 @@ def test_a_pickle_is_never_loaded(tmp_path):
     np.save(tmp_path / "x.npy", np.array([{}], object))
     with pytest.raises(InputError, match="plain arrays"):
         feeds.read(ArrayInput([1]), tmp_path / "x.npy")
+
+
+@pytest.mark.parametrize(
+    ("spec", "samples"),
+    [
+        (ArrayInput([2, 3]), np.arange(900.0).reshape(150, 3, 2).transpose(0, 2, 1)),
+        (ArrayInput([1, 3]), np.arange(6).reshape(2, 3)),
+        (ArrayInput([], "uint8"), np.arange(70.0)),
+        (ArrayInput([], "uint8"), np.array([1, 2], object)),
+    ],
+)
+def test_one_array_of_samples_gives_what_a_list_of_them_gives(spec, samples):
+    together, apart = ([batch["x"] for batch in feeds.Feeder(spec).batches(each)] for each in (samples, list(samples)))
+    for mine, theirs in zip(together, apart, strict=True):
+        np.testing.assert_array_equal(mine, theirs, strict=True)
+
+
+def test_one_array_of_samples_is_checked_to_its_end():
+    with pytest.raises(InputError, match="NaN"):
+        list(feeds.Feeder(ArrayInput([1])).batches(np.array([[0.0]] * 99 + [[np.nan]])))
