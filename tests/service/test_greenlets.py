@@ -1,4 +1,6 @@
+import functools
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import gevent
@@ -8,6 +10,18 @@ from granian.wsgi._impl import _gevent as runtime
 from cutlayer.app import greenlets
 
 
+def on_its_own_hub(test):
+    """An app that another test made leaves its chores on the main thread's hub, where they would block for ever."""
+
+    @functools.wraps(test)
+    def run():
+        with mock.patch.object(greenlets, "_idle", []), ThreadPoolExecutor(1) as thread:
+            thread.submit(test).result()
+
+    return run
+
+
+@on_its_own_hub
 def test_granian_runs_its_requests_on_the_same_greenlet():
     seen = []
 
@@ -24,6 +38,7 @@ def test_granian_runs_its_requests_on_the_same_greenlet():
     assert seen == [seen[0]] * 3
 
 
+@on_its_own_hub
 def test_waiting_requests_hold_up_no_other_and_leave_nothing_behind():
     class Request:
         pass
