@@ -22,6 +22,8 @@ class ExtractorDocument(msgspec.Struct):
     dim: int
     dtype: Literal["uint8", "float32"]
     levels: int | None
+    shape: Annotated[list[int], msgspec.Meta(description="How a row's values are arranged. Rows are sent flat.")]
+    packed: Annotated[bool, msgspec.Meta(description="Whether a binary body packs its codes into bits.")]
 
 
 class ModelDocument(msgspec.Struct):

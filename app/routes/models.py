@@ -90,6 +90,8 @@ def _document(model: Model) -> ModelDocument:
             dim=features.dim,
             dtype=features.dtype,
             levels=features.levels,
+            shape=list(features.shape or [features.dim]),
+            packed=features.packed,
         ),
         statement=version.signed.statement,
         signatures=version.signed.signatures,

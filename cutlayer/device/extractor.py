@@ -39,7 +39,8 @@ class Extractor:
         self._score_columns = sum(len(head.labels) for head in self.scored_heads)
         self._feeder = feeds.Feeder(self.input, bundle.tokenizer)
         self._graph = Graph(bundle.graph, threads)
-        error = np.abs(self._outputs(bundle.test_inputs)[0] - bundle.test_values).max()
+        tested = self._outputs(bundle.test_inputs)[0].ravel()[:: bundle.manifest.self_test.stride]
+        error = np.abs(tested - bundle.test_values.ravel()).max()
         if not error <= bundle.manifest.self_test.tolerance:
             raise FormatError(
                 f"The extractor failed its self-test on this device: a value is off by {error:.3g}. "

@@ -1,6 +1,8 @@
 """Limits that are part of the protocol, so that the server and its clients must agree on them."""
 
 MAX_BUNDLE_BYTES = 1 << 30
+# The elements to which a stored input of the self-test may be repeated.
+MAX_TEST_ELEMENTS = 1 << 26
 # The values in one sample's features.
 MAX_DIM = 1 << 20
 # A job's rows times its top_k.

@@ -63,10 +63,15 @@ class HeadSpec(msgspec.Struct, frozen=True):
 class Index(msgspec.Struct, frozen=True):
     """The content of `release.json`. A job that names no head gets the first."""
 
-    format: Literal[1]
+    format: Literal[1, 2]
     extractor: Digest
     features: FeatureSpec
     heads: Annotated[list[HeadSpec], msgspec.Meta(min_length=1)]
+
+    @staticmethod
+    def of(extractor: str, features: FeatureSpec, heads: list[HeadSpec]) -> "Index":
+        """The index in the lowest format that can express it."""
+        return Index(features.format, extractor, features, heads)
 
     @staticmethod
     def read(data: bytes) -> "Index":
@@ -98,7 +103,7 @@ class Release:
         _replace(folder / BUNDLE, bundle)
         for spec, weights in heads:
             _replace(folder / spec.file, weights)
-        index = Index(1, digest(bundle), features, [spec for spec, _ in heads])
+        index = Index.of(digest(bundle), features, [spec for spec, _ in heads])
         _replace(folder / INDEX, msgspec.json.format(msgspec.json.encode(index)))
         in_use = {spec.weights for spec in index.heads}
         for path in (folder / "heads").iterdir():

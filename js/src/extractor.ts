@@ -52,7 +52,7 @@ export class Extractor {
     try {
       const { values } = await extractor.outputs(bundle.testInputs);
       const error = bundle.testValues.reduce(
-        (most, value, i) => Math.max(most, Math.abs(value - Number(values[i]))),
+        (most, value, i) => Math.max(most, Math.abs(value - Number(values[i * self_test.stride]))),
         0,
       );
       if (error <= self_test.tolerance) return extractor;

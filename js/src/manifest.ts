@@ -6,13 +6,20 @@ const whole = (least: number, most: number) => v.pipe(v.number(), v.integer(), v
 const some = <T extends v.GenericSchema>(item: T) => v.pipe(v.array(item), v.minLength(1));
 const size = whole(1, 2 ** 24);
 const dim = whole(1, 2 ** 20);
+const shape = v.nullish(some(dim));
 const dtype = v.picklist(["uint8", "int32", "int64", "float32"]);
 
 export const manifestSchema = v.object({
-  format: v.literal(1),
+  format: v.picklist([1, 2]),
   features: v.variant("dtype", [
-    v.object({ dim, dtype: v.literal("uint8"), levels: whole(2, 256) }),
-    v.object({ dim, dtype: v.literal("float32"), levels: v.optional(v.null(), null) }),
+    v.object({ dim, shape, dtype: v.literal("uint8"), levels: whole(2, 256), packed: v.optional(v.boolean()) }),
+    v.object({
+      dim,
+      shape,
+      dtype: v.literal("float32"),
+      levels: v.optional(v.null(), null),
+      packed: v.optional(v.literal(false)),
+    }),
   ]),
   input: v.variant("kind", [
     v.object({ kind: v.literal("array"), shape: v.array(size), dtype: v.optional(dtype, "float32") }),
@@ -26,10 +33,11 @@ export const manifestSchema = v.object({
   ]),
   self_test: v.object({
     inputs: v.pipe(
-      some(v.object({ name: v.picklist(["x", "ids", "mask"]), dtype, shape: some(size) })),
+      some(v.object({ name: v.picklist(["x", "ids", "mask"]), dtype, shape: some(size), period: v.nullish(size) })),
       v.maxLength(2),
     ),
     tolerance: v.pipe(v.number(), v.gtValue(0)),
+    stride: v.optional(size, 1),
   }),
   scores: v.optional(v.array(v.object({ head_id: v.string(), labels: v.array(v.string()) })), []),
 });

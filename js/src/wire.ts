@@ -1,4 +1,4 @@
-/** Features as they travel: rows of uint8 codes or little-endian float32 values. */
+/** Features as they travel: rows of codes, in a byte each or packed into bits, or of little-endian float32 values. */
 
 import type { Bytes } from "./bytes.js";
 import { InputError } from "./errors.js";
@@ -10,7 +10,13 @@ export type Features = Uint8Array | Float32Array;
 /** The most information that one row can hold. */
 export const bitsOf = ({ dim, levels }: FeatureSpec): number => dim * (levels ? Math.log2(levels) : 32);
 
-export const rowBytes = ({ dim, levels }: FeatureSpec): number => dim * (levels ? 1 : 4);
+/** The bits that one value takes on the wire. */
+function codeBits({ levels, packed }: FeatureSpec): number {
+  if (!levels) return 32;
+  return packed ? 32 - Math.clz32(levels - 1) : 8;
+}
+
+export const rowBytes = (spec: FeatureSpec): number => Math.ceil((spec.dim * codeBits(spec)) / 8);
 
 export function requireFinite(values: Float32Array): void {
   if (!values.every(Number.isFinite)) {
@@ -26,13 +32,29 @@ export function quantize(values: Float32Array, { levels }: FeatureSpec): Feature
 }
 
 export function encode(rows: readonly Features[], spec: FeatureSpec): Bytes {
-  const view = new DataView(new ArrayBuffer(rows.length * rowBytes(spec)));
+  const length = rowBytes(spec);
+  const body = new Uint8Array(rows.length * length);
+  rows.forEach((row, number) => {
+    const view = new DataView(body.buffer, number * length, length);
+    if (spec.levels) writeCodes(row, codeBits(spec), view);
+    else for (const [at, value] of row.entries()) view.setFloat32(4 * at, value, true);
+  });
+  return body;
+}
+
+/** Each code takes `width` bits, the lowest first. Zeros fill the last byte. */
+function writeCodes(codes: Features, width: number, view: DataView): void {
   let at = 0;
-  for (const row of rows) {
-    for (const value of row) {
-      if (spec.levels) view.setUint8(at++, value);
-      else view.setFloat32(4 * at++, value, true);
+  let pending = 0;
+  let pendingBits = 0;
+  for (const code of codes) {
+    pending |= code << pendingBits;
+    pendingBits += width;
+    if (pendingBits >= 8) {
+      view.setUint8(at++, pending & 0xff);
+      pending >>= 8;
+      pendingBits -= 8;
     }
   }
-  return new Uint8Array(view.buffer);
+  if (pendingBits) view.setUint8(at, pending);
 }

@@ -35,7 +35,7 @@ def test_a_bundle_reads_back_and_writes_the_same_bytes():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'"format":1', b'"format":2', "newer cutlayer"),
+        (b'"format":1', b'"format":3', "newer cutlayer"),
         (b'"levels":4', b'"levels":257', "levels"),
         (b'"kind":"array"', b'"kind":"video"', "video"),
         (b'"shape":[1,3]', b'"shape":[16777216,16777216]', "does not have the shape"),

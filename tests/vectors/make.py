@@ -21,6 +21,8 @@ from tests.vectors.make_inputs import b64
 
 CODES = {"dim": 3, "dtype": "uint8", "levels": 4}
 FLOATS = {"dim": 3, "dtype": "float32", "levels": None}
+PACKED = CODES | {"packed": True}
+BITS = {"dim": 10, "dtype": "uint8", "levels": 2, "shape": [2, 5], "packed": True}
 
 
 def features():
@@ -30,11 +32,19 @@ def features():
         {"name": "the sum is a float32", "features": CODES, "values": [0.4999999701976776, 0, 0], "body": "010000"},
         {"name": "256 levels", "features": CODES | {"levels": 256}, "values": [254.5, 256, 128], "body": "ffff80"},
         {"name": "floats", "features": FLOATS, "values": [1, -2.5, 0.1], "body": "0000803f000020c0cdcccc3d"},
+        {"name": "packed from the lowest bit", "features": PACKED, "values": [1, 2, 3], "body": "39"},
+        {"name": "packed codes are clipped", "features": PACKED | {"levels": 3}, "values": [9, -1, 9], "body": "22"},
+        {"name": "a code spans two bytes", "features": PACKED | {"levels": 8}, "values": [1, 2, 7], "body": "d101"},
+        {"name": "one bit a code", "features": BITS, "values": [1, 0, 0, 0, 0, 0, 1, 1, 0, 1], "body": "c102"},
+        {"name": "seven bits a code", "features": PACKED | {"levels": 65}, "values": [64, 1, 3], "body": "c0c000"},
     ]
 
 
-def bundle(wire=CODES, values=(2, 4, 6), version=1, omit="", compression=zipfile.ZIP_STORED, scored=()):
-    """An extractor that doubles three numbers. With `scored` heads, its scores are those numbers themselves."""
+def bundle(wire=CODES, values=(2, 4, 6), version=1, omit="", compression=zipfile.ZIP_STORED, scored=(), short=False):
+    """An extractor that doubles three numbers. With `scored` heads, its scores are those numbers themselves.
+
+    A `short` self-test has the input [[1, 2, 1], [2, 1, 2]], and compares every third value: 2 and 4.
+    """
     x, *outputs = (helper.make_tensor_value_info(n, TensorProto.FLOAT, ["rows", 3]) for n in ("x", "values", "scores"))
     nodes = [helper.make_node("Add", ["x", "x"], ["values"]), helper.make_node("Identity", ["x"], ["scores"])]
     count = 2 if scored else 1
@@ -48,10 +58,13 @@ def bundle(wire=CODES, values=(2, 4, 6), version=1, omit="", compression=zipfile
         "a_later_field": "is ignored",
         **({"scores": scored} if scored else {}),
     }
+    if short:
+        x = {"name": "x", "dtype": "float32", "shape": [2, 3], "period": 2}
+        manifest["self_test"] |= {"inputs": [x], "stride": 3}
     files = {
         "manifest.json": json.dumps(manifest),
         "extractor.onnx": model.SerializeToString(),
-        "test/x.bin": struct.pack("<3f", 1, 2, 3),
+        "test/x.bin": struct.pack("<2f", 1, 2) if short else struct.pack("<3f", 1, 2, 3),
         "test/values.bin": np.array(values, "<f4").tobytes(),
     }
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
@@ -65,14 +78,18 @@ def bundles():
     floats = (np.array(samples, "<f4") * 2).tobytes().hex()
     good = {"codes": (bundle(), "000102000203"), "floats": (bundle(FLOATS), floats)}
     good["within the tolerance"] = (bundle(values=(2, 4, 6.04)), "000102000203")
+    good["each packed row starts a byte"] = (bundle(PACKED, version=2), "2438")
+    good["a shortened self-test"] = (bundle(values=(2, 4), version=2, short=True), "000102000203")
     bad = {
+        "fails its shortened self-test": bundle(values=(2, 2), version=2, short=True),
+        "packed floats": bundle(FLOATS | {"packed": True}, version=2),
         "fails its self-test": bundle(values=(2, 4, 6.06)),
         "expects NaN": bundle(values=(np.nan, 4, 6)),
         "returns more values than it states": bundle(CODES | {"dim": 2}, values=(2, 4)),
         "returns more scores than it states": bundle(scored=[{"head_id": "1", "labels": ["a", "b"]}]),
         "a short test file": bundle(values=(2, 4)),
         "codes without levels": bundle(CODES | {"levels": None}),
-        "a later format": bundle(version=2),
+        "a later format": bundle(version=3),
         "no graph": bundle(omit="extractor.onnx"),
         "compressed": bundle(compression=zipfile.ZIP_DEFLATED),
         "cut short": bundle()[:-40],

@@ -1,6 +1,8 @@
 """From a torch module to a bundle that old mobile runtimes can load."""
 
+import itertools
 import logging
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,13 +18,18 @@ from torch.export import ExportedProgram
 from cutlayer.device.graph import Graph
 from cutlayer.device.inputs.feeds import Feeder
 from cutlayer.errors import InputError
-from cutlayer.formats.bundle import Bundle, Manifest, SelfTest, TensorSpec
+from cutlayer.formats.bundle import Bundle, Manifest, SelfTest, TensorSpec, lowest_format
 from cutlayer.formats.features import Array, FeatureSpec
 from cutlayer.formats.inputs import ArrayInput, ImageInput, Input, TableInput, TextInput, WindowInput
 
 IR_VERSION = 8
 OPSET = 18
 _TEST_ROWS = 3
+# A shortened self-test stores about this many elements of its input, and as many values. It is a prime, so that rows
+# and channels of the repeated input differ.
+_SHORT_TEST_ELEMENTS = 4099
+# Shortening needs format 2, which apps that are already installed refuse. Saving less than this is not worth that.
+_LARGE_TEST_BYTES = 256 << 10
 
 
 def to_onnx(
@@ -109,10 +116,23 @@ def make_bundle(
     features: FeatureSpec,
     tokenizer: bytes | None = None,
     test_inputs: dict[str, Array] | None = None,
+    shorten_large_test: bool = False,
 ) -> Bundle:
-    """The bundle, with a self-test of the graph's first output. `test_inputs` are stored, so they must be made up."""
+    """The bundle, with a self-test of the graph's first output. `test_inputs` are stored, so they must be made up.
+
+    The self-test is shortened if the bundle needs format 2 anyway or, with `shorten_large_test`, if it is large.
+    """
     graph = model.SerializeToString(deterministic=True)
     inputs = test_inputs or synthetic(spec, tokenizer)
+    count = len(next(iter(inputs.values()))) * features.dim
+    is_large = 4 * count + sum(x.nbytes for x in inputs.values()) > _LARGE_TEST_BYTES
+    shorten = lowest_format(spec, features) > 1 or (shorten_large_test and is_large)
+    stride = _stride(count, features.dim) if shorten else 1
+    period = None
+    if shorten and "x" in inputs and inputs["x"].size > _SHORT_TEST_ELEMENTS:
+        period = _SHORT_TEST_ELEMENTS
+        inputs = {"x": np.resize(inputs["x"].ravel()[:period], inputs["x"].shape)}
+
     values = Graph(graph, threads=1)(inputs)
     if not np.isfinite(values).all():
         raise InputError("The extractor gives NaN or an infinity for made-up inputs, so it has no self-test.")
@@ -120,6 +140,13 @@ def make_bundle(
     tolerance = 2e-3 * max(1.0, float(np.abs(values).max()))
     if features.levels:
         tolerance += 0.05
-    tensors = [{"name": name, "dtype": x.dtype.name, "shape": x.shape} for name, x in inputs.items()]
-    test = SelfTest(msgspec.convert(tensors, list[TensorSpec]), float(f"{tolerance:.2g}"))
-    return Bundle(Manifest(1, features, spec, test), graph, inputs, values, tokenizer)
+    tensors = [{"name": name, "dtype": x.dtype.name, "shape": x.shape, "period": period} for name, x in inputs.items()]
+    test = SelfTest(msgspec.convert(tensors, list[TensorSpec]), float(f"{tolerance:.2g}"), stride)
+    manifest = Manifest(2 if test.is_shortened else lowest_format(spec, features), features, spec, test)
+    return Bundle(manifest, graph, inputs, values if stride == 1 else values.ravel()[::stride], tokenizer)
+
+
+def _stride(count: int, dim: int) -> int:
+    """A step through `count` values that shares no factor with a row's length, and so favours no channel or place."""
+    least = math.ceil(count / _SHORT_TEST_ELEMENTS)
+    return next(stride for stride in itertools.count(least) if math.gcd(stride, dim) == 1)
