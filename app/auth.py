@@ -26,6 +26,9 @@ class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
     models: list[str] | None = None
     webhook_url: str | None = None
     reference: str | None = None
+    # Whether it may change its own gallery, and which of its key's galleries it may search.
+    enroll: bool = False
+    galleries: list[str] | None = None
 
 
 class Caller(NamedTuple):

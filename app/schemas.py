@@ -74,6 +74,13 @@ class TokenRequestSchema(Schema):
     ttl = Whole(load_default=900, validate=Range(1, 24 * 3600), metadata={"description": "Seconds."})
     webhook_url = _text(2000, allow_none=True)
     reference = _text(256, allow_none=True)
+    enroll = fields.Boolean(load_default=False, metadata={"description": "Whether it may change its own gallery."})
+    galleries = fields.List(
+        _text(256),
+        allow_none=True,
+        validate=Length(max=32),
+        metadata={"description": "The key's galleries, and a release's gallery heads, that it may search."},
+    )
 
 
 class DeleteQuerySchema(Schema):

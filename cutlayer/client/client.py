@@ -125,6 +125,8 @@ class Client:
         ttl: int = 900,
         webhook_url: str | None = None,
         reference: str | None = None,
+        enroll: bool = False,
+        galleries: Sequence[str] | None = None,
     ) -> Token:
         """Make a token for a device. This needs a server key.
 
@@ -134,6 +136,8 @@ class Client:
             ttl: The seconds for which it holds, up to a day.
             webhook_url: Where each of its jobs is sent when it ends. The device does not learn this.
             reference: A text of your own that each of its jobs carries.
+            enroll: Whether it may enrol in, list and forget from its subject's own gallery.
+            galleries: The shared galleries that it may search.
 
         Returns:
             The token, and when it expires.
@@ -142,6 +146,7 @@ class Client:
             ServiceError: The key may not grant this, or the server cannot be reached.
         """
         asked = {"subject": subject, "models": models, "ttl": ttl, "webhook_url": webhook_url, "reference": reference}
+        asked |= {"enroll": enroll, "galleries": galleries}
         return self._transport.request(
             "POST",
             "/v1/tokens",

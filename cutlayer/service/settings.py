@@ -44,6 +44,12 @@ class Settings(msgspec.Struct, frozen=True):
     result_seconds: Seconds = 24 * 3600
     rewrite_seconds: Seconds = 1800
 
+    # Live galleries: entries for each extractor, and a subject's non-matches an hour in shared galleries.
+    key_entries: Count = 5_000_000
+    subject_entries: Count = 1_000
+    subject_non_matches: Count = 200
+    max_gallery_bytes: Count = 2 << 30
+
     pools: tuple[str, ...] = ("default",)
     device: str = "auto"
     max_heads: Count = 16

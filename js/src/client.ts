@@ -38,6 +38,10 @@ export interface TokenOptions {
   ttlSeconds?: number;
   webhookUrl?: string;
   reference?: string;
+  /** Whether it may enrol in, list and forget from its subject's own gallery. */
+  enroll?: boolean;
+  /** The shared galleries that it may search. */
+  galleries?: readonly string[];
 }
 
 const listSchema = v.object({ models: v.array(v.object({ name: v.string() })) });
@@ -90,11 +94,11 @@ export class Client {
 
   /** Make a token for a device. This needs a server key. */
   async createToken(options: TokenOptions = {}): Promise<{ token: string; expires_at: string }> {
-    const { subject, models, ttlSeconds, webhookUrl, reference } = options;
+    const { subject, models, ttlSeconds, webhookUrl, reference, enroll, galleries } = options;
     return this.#transport.request("/v1/tokens", tokenSchema, {
       method: "POST",
       headers: { "Content-Type": "application/json" },
-      body: JSON.stringify({ subject, models, ttl: ttlSeconds, webhook_url: webhookUrl, reference }),
+      body: JSON.stringify({ subject, models, ttl: ttlSeconds, webhook_url: webhookUrl, reference, enroll, galleries }),
       deadline: this.#transport.deadline(),
     });
   }

@@ -52,6 +52,9 @@ PENDING_DELIVERIES = "cl:deliveries:pending:"  # + server key's id, sorted set: 
 FAILED_DELIVERIES = "cl:deliveries:failed:"  # + server key's id, sorted set: ids, by when they failed
 DELIVERIES_SIGNAL = "cl:nudge-webhooks"  # list: the webhooks process blocks on it
 
+# Galleries.
+NON_MATCHES = "cl:non-matches:"  # + a hash of a key and subject: its rows that found no match, until its hour ends
+
 # Workers.
 CELERY_QUEUE = "cutlayer."  # + pool, list: Celery's own queue of wake-up tasks
 WORKERS = "cl:workers"  # hash: each worker's latest report, by its name
