@@ -14,7 +14,6 @@ from cutlayer.formats.release import HeadSpec
 from cutlayer.heads import graph_repairs
 
 _BLOCK_ENTRIES = 16_384
-_DROPOUTS = (torch.ops.aten.dropout.default, torch.ops.aten.dropout_.default)
 
 
 class Mlp(nn.Module):
@@ -34,14 +33,6 @@ class Mlp(nn.Module):
             x = layer(x).relu()
         logits: Tensor = last(x)
         return logits
-
-    def folded_layers(self) -> list[tuple[Tensor, Tensor]]:
-        """Each layer's weight and bias, with the scaling of codes folded into the first."""
-        layers = [(layer.get_parameter("weight").data, layer.get_parameter("bias").data) for layer in self.layers]
-        if self.middle:
-            weight, bias = layers[0]
-            layers[0] = weight / self.middle, bias - weight.sum(1)
-        return layers
 
 
 class Classifier(nn.Module):
@@ -106,19 +97,24 @@ class Gallery(nn.Module):
 
 
 def load(spec: HeadSpec, weights: bytes, features: FeatureSpec, device: str = "cpu") -> nn.Module:
-    """Build a head. Called with rows of features and k, it returns each row's k best scores and label indices.
+    """Build a head. Called with rows of features and k, it returns each row's k best scores and label indices."""
+    if spec.kind == "gallery":
+        stored = safetensors.torch.load(weights)
+        return Gallery(features, stored["entries"], stored["counts"]).to(device)
+    return Classifier(build(spec, weights, features, device), independent=bool(spec.config.get("independent")))
+
+
+def build(spec: HeadSpec, weights: bytes, features: FeatureSpec, device: str = "cpu") -> nn.Module:
+    """A head's module, from rows of float32 features to its outputs.
 
     An `exported` head can run code while it loads, so the caller must trust its weights.
     """
     if spec.kind == "mlp":
         mlp = Mlp(features, spec.config["hidden"], len(spec.labels))
         mlp.load_state_dict(safetensors.torch.load(weights))
-        return Classifier(mlp.eval().to(device))
-    if spec.kind == "gallery":
-        stored = safetensors.torch.load(weights)
-        return Gallery(features, stored["entries"], stored["counts"]).to(device)
+        return mlp.eval().to(device)
     if spec.kind == "exported":
-        return Classifier(_exported(weights, device), independent=bool(spec.config.get("independent")))
+        return _exported(weights, device)
     raise FormatError(
         f'Head "{spec.name}" is of the kind "{spec.kind}", which this cutlayer does not know. Upgrade it.'
     )
@@ -134,9 +130,4 @@ def _exported(archive: bytes, device: str) -> fx.GraphModule:
     graph.set_codegen(fx.graph.CodeGen())
     (output,) = graph.find_nodes(op="output")
     output.args = (output.args[0][0],)
-    # Outside training dropout does nothing, but it would keep the linear layers around it from being run as one.
-    for node in list(graph.nodes):
-        if node.target in _DROPOUTS and node.args[2:] == (False,):
-            node.replace_all_uses_with(node.args[0])
-            graph.erase_node(node)
     return fx.GraphModule(module, graph)

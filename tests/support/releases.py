@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from cutlayer.formats.release import HeadSpec, Release, digest
-from cutlayer.heads import modules, runtime
+from cutlayer.heads import modules, ranking, runtime
 
 DIM = 6
 LABELS = ["cat", "café ☕", "<img src=x onerror=alert(1)>", "=1+1", 'say "hi"\n', "dog", "emu"]
@@ -41,10 +41,10 @@ class Direct:
     def __init__(self, folder, head=0):
         release = Release.open(folder)
         self.spec, self.features = release.index.heads[head], release.index.features
-        self.module = modules.load(self.spec, release.weights(self.spec), self.features)
+        self.module = modules.build(self.spec, release.weights(self.spec), self.features)
 
     def scores(self, rows):
-        rank = runtime.corrected(runtime.in_torch(self.module), self.spec)
+        rank = ranking.ranker_of(runtime.in_torch(self.module), self.spec)
         scores, indices = rank(np.array(rows, self.features.dtype), len(self.spec.labels))
         return [
             {self.spec.labels[index]: score for score, index in zip(*row, strict=True)}

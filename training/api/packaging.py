@@ -19,9 +19,9 @@ from cutlayer.formats.features import FeatureSpec
 from cutlayer.formats.inputs import ArrayInput
 from cutlayer.formats.limits import MAX_DIM
 from cutlayer.formats.release import HeadSpec, Release, digest
-from cutlayer.heads import runtime
+from cutlayer.heads import ranking
 from cutlayer.training import progress, release_folder
-from cutlayer.training.export import endings, halves, onnx_export, probes, programs, soundness
+from cutlayer.training.export import endings, halves, head_archive, onnx_export, probes, programs, soundness
 
 _EXAMPLE_ROWS = 8
 # The batch that shows which axis holds the rows. Few other axes have this length.
@@ -196,9 +196,9 @@ def _export_head(
     if ending is not endings.Ending.LOGITS:
         config["independent"] = not endings.add_up_to_one(endings.probabilities(outputs, ending))
         progress.say(f"The head returns {ending.value}, so no softmax is added.")
-    weights = programs.archive(programs.trace(endings.Logits(new, ending).eval(), "head", blank))
+    weights = head_archive.write(programs.trace(endings.Logits(new, ending).eval(), "head", blank), answers.inputs)
     spec = HeadSpec(name, "exported", labels, digest(weights), config)
-    rank = runtime.load(spec, weights, wire, "cpu")
+    rank = ranking.load(spec, weights, wire, "cpu")
 
     def on_worker(rows: Tensor) -> Tensor:
         ranked, indices = rank(rows.numpy(), len(labels))

@@ -41,13 +41,6 @@ def trace(module: nn.Module, role: str, example: Tensor) -> ExportedProgram:
     return program
 
 
-def archive(program: ExportedProgram) -> bytes:
-    buffer = io.BytesIO()
-    with onnx_export.quiet():
-        torch.export.save(program, buffer)
-    return buffer.getvalue()
-
-
 def _export(module: nn.Module, example: Tensor, strict: bool) -> ExportedProgram:
     # A failed export prints the graph so far.
     with onnx_export.quiet(), contextlib.redirect_stderr(io.StringIO()):

@@ -12,7 +12,7 @@ from cutlayer.errors import TrustError
 from cutlayer.formats.features import FeatureSpec
 from cutlayer.formats.release import HeadSpec, Index
 from cutlayer.formats.statement import Signed, verify
-from cutlayer.heads import runtime
+from cutlayer.heads import ranking
 from cutlayer.service.registry.release_store import ReleaseStore
 from cutlayer.service.registry.trust import trusted_publishers
 from cutlayer.service.settings import Settings
@@ -105,14 +105,14 @@ class HeadMemory:
         while self._heads and not self._has_room(module_key, file_bytes):
             self._evict_one()
         if ranker is None:
-            ranker = runtime.load(spec, self.store.read(spec.weights), features, self.device)
+            ranker = ranking.load(spec, self.store.read(spec.weights), features, self.device)
         runner = HeadRunner(ranker, spec, features, self.device, fixed_rows(self.settings, source.model, source.head))
         runner.warm()
         kept_until = time.monotonic() + keep_seconds
         with self._lock:
             self._heads[source] = _Loaded(runner, module_key, file_bytes, threading.Event(), kept_until)
 
-    def _shared_module(self, module_key: bytes) -> runtime.Ranker | None:
+    def _shared_module(self, module_key: bytes) -> ranking.Ranker | None:
         with self._lock:
             return next((each.runner.ranker for each in self._heads.values() if each.module_key == module_key), None)
 

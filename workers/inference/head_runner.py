@@ -11,7 +11,7 @@ import numpy as np
 from cutlayer.formats.features import Array, FeatureSpec
 from cutlayer.formats.outputs import Scored, result_of
 from cutlayer.formats.release import HeadSpec
-from cutlayer.heads.runtime import Ranked, Ranker
+from cutlayer.heads.ranking import Ranked, Ranker
 from cutlayer.service.logs import fields
 from cutlayer.service.queue.records import Job
 from cutlayer.workers.inference import devices

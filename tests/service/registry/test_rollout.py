@@ -219,6 +219,6 @@ def test_nothing_becomes_current_from_the_wrong_store(make_service, float_releas
 
 
 def test_with_no_worker_a_head_that_loads_but_cannot_run_is_refused(float_release):
-    failing = mock.patch("cutlayer.heads.linear_stacks.Whole.__call__", side_effect=RuntimeError("no kernel"))
+    failing = mock.patch("cutlayer.device.graph.Graph.__call__", side_effect=RuntimeError("no kernel"))
     with failing, pytest.raises(CutlayerError, match="no kernel"):
         _try_heads(Release.open(float_release))

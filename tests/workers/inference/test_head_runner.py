@@ -7,7 +7,6 @@ import torch
 
 from cutlayer.formats.features import FeatureSpec
 from cutlayer.formats.release import HeadSpec
-from cutlayer.heads.runtime import in_torch
 from cutlayer.service.queue.records import Job
 from cutlayer.workers.inference.devices import DeviceLost
 from cutlayer.workers.inference.head_runner import HeadRunner
@@ -19,6 +18,10 @@ def job(name, top_k=1, rows=1):
     return Job(1, name, "running", "k", "m", 1, "h", "e", rows=rows, top_k=top_k)
 
 
+def in_numpy(rank):
+    return lambda rows, k: tuple(part.numpy() for part in rank(torch.from_numpy(rows), k))
+
+
 def answers(before_ranking, jobs):
     """Each job's labels, from a head whose best label for a row is that row's number."""
 
@@ -26,7 +29,7 @@ def answers(before_ranking, jobs):
         before_ranking(rows, k)
         return (-(torch.arange(len(LABELS)) - rows).abs()).topk(k)
 
-    head = HeadRunner(in_torch(rank), HeadSpec("h", "mlp", LABELS, "0" * 64), FeatureSpec(1, "float32"), "cpu")
+    head = HeadRunner(in_numpy(rank), HeadSpec("h", "mlp", LABELS, "0" * 64), FeatureSpec(1, "float32"), "cpu")
     parts = head.run(jobs, [np.float32(row).tobytes() for row in range(len(jobs))])
     outcomes = {name: outcome for part in parts for name, outcome in head.encode(*part).items()}
     return [[top["label"] for top in json.loads(outcomes[each.id])[0]["top"]] for each in jobs]
@@ -63,7 +66,7 @@ def test_running_out_of_memory_halves_the_batch_even_within_one_job(shortage):
         sizes.append(len(rows))
         return rows.topk(k)
 
-    head = HeadRunner(in_torch(rank), HeadSpec("h", "mlp", LABELS, "0" * 64), FeatureSpec(1, "float32"), "cpu")
+    head = HeadRunner(in_numpy(rank), HeadSpec("h", "mlp", LABELS, "0" * 64), FeatureSpec(1, "float32"), "cpu")
     ((_, (scores, _)),) = head.run([job("a", rows=8)], [np.arange(8, dtype="<f4").tobytes()])
     assert (scores.ravel().tolist(), sizes) == (list(range(8)), [2] * 4)
 
