@@ -10,15 +10,9 @@ MAX_LABEL_LENGTH = 256
 
 
 class Enrollment(msgspec.Struct, frozen=True):
-    """What an enrolment stored.
-
-    Attributes:
-        ids: An entry's id for each row of features.
-        added: How many of those entries are new. With `distinct`, the others were there already.
-    """
+    """The ids of the entries that an enrolment added, in the order of its rows."""
 
     ids: list[str]
-    added: int
 
 
 class Entry(msgspec.Struct, frozen=True):

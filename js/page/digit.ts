@@ -11,7 +11,7 @@ export interface Ink {
 }
 
 // Each pixel is the share of a 4 by 4 block that holds ink, which is how scikit-learn's digits were made.
-const FINE = 4;
+export const FINE = 4;
 // As shares of the side. The 8 by 8 digits fill their height; MNIST's lie in a box of 20 pixels of 28.
 const SMALL = { height: 1, width: 0.68, pen: 0.17 };
 const LARGE = { height: 20 / 28, width: 20 / 28, pen: 0.1 };
@@ -27,10 +27,17 @@ export function render({ points, thickness }: Ink, side: number): Pixels {
   const scaleX = Math.min(scaleY, (shape.width * size - pen) / Math.max(right - left - thickness, 1));
   const radius = Math.max((pen - thickness * scaleY) / 2, 0.75);
 
+  const placed = points.map(
+    ([x, y]): Point => [size / 2 + (x - middle) * scaleX, size / 2 + (y - (top + bottom) / 2) * scaleY],
+  );
+  return cover(placed, radius, side);
+}
+
+/** The picture of a round pen at each of these points. They and its radius are on the grid that is FINE times finer. */
+export function cover(points: Point[], radius: number, side: number): Pixels {
+  const size = side * FINE;
   const inked = new Set<number>();
-  for (const point of points) {
-    const x = size / 2 + (point[0] - middle) * scaleX;
-    const y = size / 2 + (point[1] - (top + bottom) / 2) * scaleY;
+  for (const [x, y] of points) {
     for (let row = Math.max(0, Math.floor(y - radius)); row < Math.min(size, y + radius); row++) {
       for (let column = Math.max(0, Math.floor(x - radius)); column < Math.min(size, x + radius); column++) {
         if (Math.hypot(column + 0.5 - x, row + 0.5 - y) <= radius) inked.add(row * size + column);
@@ -73,6 +80,6 @@ export function inkOnPaper({ data, width }: Pixels): Ink | undefined {
   return { points: marks.map((i) => [i % width, Math.floor(i / width)]), thickness: (2 * marks.length) / edge.length };
 }
 
-function extent(values: number[]): [number, number] {
+export function extent(values: number[]): [number, number] {
   return [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))];
 }

@@ -28,6 +28,8 @@ function explainRefusal(error: ServiceError): string {
   if (error.kind === "token-expired") return "Your link has expired. Ask for a new one; your input is kept.";
   if (error.status === 401) return "Your link is not valid. Check that it was copied whole, or ask for a new one.";
   if (error.kind === "unknown-model") return "This model is no longer available.";
+  if (error.kind === "gallery-full") return "The server holds as many of your things as it may. Forget some first.";
+  if (error.kind === "too-many-non-matches") return "Too many of your inputs found no match. Try again later.";
   if (error.status === 429 || error.kind === "full") return "The server is busy.";
   if (error.passing || error.kind === "garbled") return "The server cannot be reached. Check your connection.";
   return "The server refused the request.";

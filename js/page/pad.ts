@@ -10,6 +10,7 @@ import { followPen, type Stroke } from "./pen.js";
 import { decodePhoto, photoSample, smallCopy } from "./photo.js";
 import { forThisTab } from "./saved.js";
 import { showNotice } from "./status.js";
+import { renderSymbol } from "./symbol.js";
 
 /** A drawing, or a photo's small copy. */
 interface Saved {
@@ -36,7 +37,7 @@ export class Pad implements Panel {
     private readonly input: InputOf<"image">,
     private readonly events: PanelEvents,
   ) {
-    this.drawable = input.drawing === "digit";
+    this.drawable = input.drawing === "digit" || input.drawing === "symbol";
     const pen = {
       onStart: (stroke: Stroke) => this.addStroke(stroke),
       onMove: () => this.paintStrokes(),
@@ -66,7 +67,8 @@ export class Pad implements Panel {
       }
     }
     if (!this.strokes.length) throw new PageError(`${this.prompt} first.`);
-    const sample = render(inkOfStrokes(this.strokes), input.width);
+    const ink = inkOfStrokes(this.strokes);
+    const sample = input.drawing === "symbol" ? renderSymbol(ink.points, input.width) : render(ink, input.width);
     return { sample, bytes: sample.data.length };
   }
 
@@ -77,7 +79,7 @@ export class Pad implements Panel {
   }
 
   private get prompt(): string {
-    return this.drawable ? "Draw a digit" : "Take or choose a photo";
+    return this.drawable ? `Draw a ${this.input.drawing}` : "Take or choose a photo";
   }
 
   private clear(): void {

@@ -6,6 +6,7 @@ import type { InputOf } from "../src/manifest.js";
 import { inkOnPaper, render } from "./digit.js";
 import { make } from "./dom.js";
 import { PageError } from "./messages.js";
+import { renderSymbol } from "./symbol.js";
 
 const COPY_SIDE = 1024;
 // Ink is looked for in a picture that is at least twice this size.
@@ -22,8 +23,10 @@ export async function decodePhoto(photo: Blob): Promise<ImageBitmap> {
 
 /** The photo reduced once, so that each head and each retry need not go through all of its pixels again. */
 export async function photoSample(bitmap: ImageBitmap, input: InputOf<"image">): Promise<Pixels> {
-  const ink = input.drawing === "digit" ? inkOnPaper(await reduced(bitmap, PAPER)) : undefined;
-  return ink ? render(ink, input.width) : reduced(bitmap, input);
+  const drawn = input.drawing === "digit" || input.drawing === "symbol";
+  const ink = drawn ? inkOnPaper(await reduced(bitmap, PAPER)) : undefined;
+  if (!ink) return reduced(bitmap, input);
+  return input.drawing === "symbol" ? renderSymbol(ink.points, input.width) : render(ink, input.width);
 }
 
 /** A JPEG in a data URL, small enough for the tab's storage. */
