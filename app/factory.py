@@ -8,6 +8,7 @@ from flask_smorest import Api
 from cutlayer.app import cors, problems
 from cutlayer.app.fast_path import with_fast_path
 from cutlayer.app.messages import response_schemas
+from cutlayer.app.request_meter import RequestMeter
 from cutlayer.app.routes import deliveries, health, jobs, metrics, models, page, tokens
 from cutlayer.app.runtime.state import State
 from cutlayer.service.settings import Settings
@@ -24,7 +25,9 @@ def create_app(settings: Settings) -> Flask:
         API_SPEC_OPTIONS={"security": [{"bearer": []}]},
     )
     app.extensions["cutlayer"] = shared = State(settings)
-    app.wsgi_app = with_fast_path(app.wsgi_app, shared)  # type: ignore[method-assign,assignment]
+    meter = RequestMeter(shared)
+    meter.install(app)
+    app.wsgi_app = with_fast_path(app.wsgi_app, shared, meter)  # type: ignore[method-assign,assignment]
     api = Api(app)
     api.spec.components.security_scheme("bearer", {"type": "http", "scheme": "bearer"})
     for name, schema in response_schemas().items():

@@ -11,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from cutlayer.app.auth import server_caller
 from cutlayer.app.messages import answer, content, route
 from cutlayer.app.runtime.state import State, state
-from cutlayer.service.ops import histograms
+from cutlayer.service.ops import histograms, request_counts
 from cutlayer.service.ops.status import ServiceStatus
 from cutlayer.service.queue.jobs import Depth
 from cutlayer.service.queue.worker_reports import WorkerReports
@@ -28,6 +28,7 @@ class Collector:
     def collect(self) -> Iterator[Metric]:
         yield from self._gauges()
         yield from self._counters()
+        yield from self._requests()
         counts = self.reports.measures()
         for name, (text, _) in histograms.HISTOGRAMS.items():
             histogram = HistogramMetricFamily(f"cutlayer_{name}", text, labels=["pool"])
@@ -72,6 +73,25 @@ class Collector:
         yield attempts
         expired = events.get("leases_expired", 0)
         yield CounterMetricFamily("cutlayer_leases_expired", "Batches whose worker fell silent.", expired)
+
+    def _requests(self) -> Iterator[Metric]:
+        totals = request_counts.read(self.shared.client)
+        requests = CounterMetricFamily("cutlayer_requests", "Answered requests.", labels=["method", "route", "status"])
+        for labels, count in sorted(totals.by_status.items()):
+            requests.add_metric(labels, count)
+        yield requests
+        latency = HistogramMetricFamily(
+            "cutlayer_request_seconds",
+            "The time until an answer began. With `wait`, the caller asked to be held until its job ended.",
+            labels=["method", "route", "wait"],
+        )
+        for labels, times in sorted(totals.latencies.items()):
+            latency.add_metric(labels, histograms.cumulative(request_counts.BOUNDS, times.buckets), times.seconds)
+        yield latency
+        refusals = CounterMetricFamily("cutlayer_refusals", "Answers of 400 and above, by problem.", labels=["type"])
+        for kind, count in sorted(totals.refusals.items()):
+            refusals.add_metric([kind], count)
+        yield refusals
 
 
 @route(routes, "GET", "/metrics", {200: content({"type": "string"}, "text/plain")}, (403,))

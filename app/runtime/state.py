@@ -1,6 +1,7 @@
 """What the requests of one web process share."""
 
 import functools
+from collections.abc import Callable
 
 import gevent
 from flask import current_app
@@ -29,19 +30,19 @@ class State:
         self.keys = Cache(Keys(self.client).get_many)
         self.models = Cache(Models(self.client).get_many)
         self.job_waiter = JobWaiter(self.jobs, self.forget)
+        self._greenlets: list[gevent.Greenlet[..., None]] = []
 
         # The first wake-up task would otherwise pay for importing Celery.
         self.jobs.wakeup.celery.amqp  # noqa: B018
         # Redis announces each change to the catalog; the timer covers an announcement that was lost.
-        periodic_tasks = [
-            (self.jobs.sweep, SWEEP_SECONDS),
-            (self.forget, 1),
-            (self.limits.prune, 5),
-            (self.job_waiter.listen, 0.1),
-        ]
-        self._greenlets = [
-            gevent.spawn(repeat, task, functools.partial(gevent.sleep, seconds)) for task, seconds in periodic_tasks
-        ]
+        self.every(1, self.forget)
+        self.every(SWEEP_SECONDS, self.jobs.sweep)
+        self.every(5, self.limits.prune)
+        self.every(0.1, self.job_waiter.listen)
+
+    def every(self, seconds: float, task: Callable[[], object]) -> None:
+        """Run a task now, and again this long after each run, until `close`."""
+        self._greenlets.append(gevent.spawn(repeat, task, functools.partial(gevent.sleep, seconds)))
 
     def close(self) -> None:
         """Stop the periodic tasks."""

@@ -31,6 +31,8 @@ class Settings(msgspec.Struct, frozen=True):
     web_processes: Count = 1
     cors_origins: tuple[str, ...] = ()
     path_prefix: str = ""
+    # Each is a line that `cutlayer console create` printed on another host.
+    console_sign_ins: tuple[str, ...] = ()
 
     max_body_bytes: Count = 16 << 20
     max_rows: Count = 10_000

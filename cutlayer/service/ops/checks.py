@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import redis
 
 from cutlayer.errors import CutlayerError
+from cutlayer.service.ops.host_faults import HostFaults
 from cutlayer.service.redis import disk
 from cutlayer.service.redis.address import Address
 from cutlayer.service.redis.connection import Client, connect
@@ -91,14 +92,16 @@ def store_faults(client: Client, store: ReleaseStore) -> list[str]:
 @contextlib.contextmanager
 def watching(settings: Settings, store: ReleaseStore | None) -> Iterator[None]:
     """Log each fault when it appears, and when it ends. A Redis that was safe at the start can be changed later."""
-    done = threading.Event()
+    done, host_faults = threading.Event(), HostFaults()
 
     def look() -> list[str]:
         try:
             # On a new connection, because old ones outlast a changed password or DNS record.
             with connect(settings) as client:
                 found = Durability.of(client).faults(settings) + disk.faults(client) + emptiness(client, settings)
-                return found + (store_faults(client, store) if store else [])
+                on_this_host = store_faults(client, store) if store else []
+                host_faults.report(client, on_this_host)
+                return found + on_this_host
         except redis.RedisError as error:
             return [explain(error, settings)]
         except CutlayerError as error:
@@ -124,3 +127,4 @@ def watching(settings: Settings, store: ReleaseStore | None) -> Iterator[None]:
         yield
     finally:
         done.set()
+        host_faults.report(connect(settings), [])

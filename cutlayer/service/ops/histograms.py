@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 5, 30, 300)
 HISTOGRAMS: dict[str, tuple[str, tuple[float, ...]]] = {
@@ -30,6 +30,23 @@ class Histograms:
 
 def histogram(counts: Mapping[str, float], name: str, pool: str) -> tuple[list[tuple[str, float]], float]:
     """Cumulative buckets and the sum, as Prometheus wants them."""
-    bounds = [*map(str, HISTOGRAMS[name][1]), "+Inf"]
-    totals = itertools.accumulate(counts.get(f"{name}:{pool}:{index}", 0) for index in range(len(bounds)))
-    return list(zip(bounds, totals, strict=True)), counts.get(f"{name}:{pool}:sum", 0)
+    bounds = HISTOGRAMS[name][1]
+    buckets = [counts.get(f"{name}:{pool}:{index}", 0) for index in range(len(bounds) + 1)]
+    return cumulative(bounds, buckets), counts.get(f"{name}:{pool}:sum", 0)
+
+
+def cumulative(bounds: Sequence[float], buckets: Sequence[float]) -> list[tuple[str, float]]:
+    """Each bound with the count of values up to it. The last bucket holds those above every bound."""
+    return list(zip([*map(str, bounds), "+Inf"], itertools.accumulate(buckets), strict=True))
+
+
+def quantile(bounds: Sequence[float], buckets: Sequence[float], share: float) -> float | None:
+    """The value that this share of the counted ones stay under, taking each bucket to be evenly filled."""
+    rank = share * sum(buckets)
+    if not rank:
+        return None
+    for (low, high), count in zip(itertools.pairwise([0, *bounds]), buckets, strict=False):
+        if rank <= count:
+            return low + (high - low) * rank / count
+        rank -= count
+    return bounds[-1]

@@ -25,6 +25,7 @@ class Webhooks(msgspec.Struct):
     pending: int
     failed: int
     overdue_seconds: float
+    has_sender: bool
 
 
 class ServiceStatus(msgspec.Struct):
@@ -52,6 +53,7 @@ class ServiceStatus(msgspec.Struct):
             pending=deliveries.count(keys, "pending"),
             failed=deliveries.count(keys, "failed"),
             overdue_seconds=deliveries.overdue_seconds(),
+            has_sender=deliveries.has_sender(),
         )
         status = ServiceStatus(Durability.of(client), jobs.room(), disk.reported_room(client), pools, workers, webhooks)
         status.problems = disk.faults(client) + status._problems(settings)
@@ -83,7 +85,8 @@ class ServiceStatus(msgspec.Struct):
                 found.append(f'A job in pool "{name}" is {pool.oldest_seconds:.0f} s old. Add workers to the pool.')
         for worker in self.workers:
             found += [f"Worker {worker.name} cannot load {head}: {reason}" for head, reason in worker.broken.items()]
-        if self.webhooks.overdue_seconds > 30:
+        # A sender that is only behind gets time to catch up.
+        if self.webhooks.overdue_seconds > (30 if self.webhooks.has_sender else 3):
             found.append(
                 f"A webhook has been due for {self.webhooks.overdue_seconds:.0f} s. "
                 "Start `cutlayer webhooks`, or look for a slow receiver with `cutlayer deliveries list`."

@@ -39,7 +39,7 @@ class WorkerReports:
 
     def report(self, report: WorkerReport) -> None:
         stamped = msgspec.structs.replace(report, seen=self._now())
-        call(self.client, script("worker_report", report.name, msgspec.json.encode(stamped)))
+        call(self.client, script("hash_set", keyspace.WORKERS, report.name, msgspec.json.encode(stamped)))
 
     def add_measures(self, counts: Mapping[str, float]) -> None:
         if counts:

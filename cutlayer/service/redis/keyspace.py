@@ -51,6 +51,7 @@ RECEIVERS = "cl:receivers"  # sorted set: receivers, by when they are next due
 PENDING_DELIVERIES = "cl:deliveries:pending:"  # + server key's id, sorted set: ids, by when they became pending
 FAILED_DELIVERIES = "cl:deliveries:failed:"  # + server key's id, sorted set: ids, by when they failed
 DELIVERIES_SIGNAL = "cl:nudge-webhooks"  # list: the webhooks process blocks on it
+SENDER_SEEN = "cl:sender-seen"  # exists for a few seconds after a webhooks process has looked for deliveries
 
 # Galleries.
 NON_MATCHES = "cl:non-matches:"  # + a hash of a key and subject: its rows that found no match, until its hour ends
@@ -67,6 +68,13 @@ REFUND_TIMES = "cl:kept"  # sorted set: those times
 TOTALS = "cl:totals"  # hash: ended jobs, by model, version and status
 EVENTS = "cl:events"  # hash: counters for the metrics
 HISTOGRAMS = "cl:measures"  # hash: the counts of the metrics' histograms
+REQUESTS = "cl:requests"  # hash: the web processes' requests, as `ops/request_counts.py` counts them
+REQUESTS_ADDED = "cl:requests-added:"  # + a web process's name: the number of the last counts that it added
+
+# The console.
+HISTORY = "cl:history"  # sorted set: samples of the service's counts, by their time
+HOST_FAULTS = "cl:host-faults"  # hash: what only one host can see to be wrong, by the name of the role that saw it
+REVOKED_SIGN_INS = "cl:revoked-sign-ins"  # hash: when each revoked sign-in would have expired, by its hash
 
 
 def read_batch_command(token: str) -> tuple[str, ...]:

@@ -104,6 +104,10 @@ class Deliveries:
     def count(self, key_ids: Sequence[str], status: str) -> int:
         return sum(call(self.client, *(("ZCARD", _BY_STATUS[status] + key_id) for key_id in key_ids)))
 
+    def has_sender(self) -> bool:
+        """Whether a webhooks process has looked for deliveries in the last few seconds."""
+        return bool(self.client.exists(keyspace.SENDER_SEEN))
+
     def overdue_seconds(self) -> float:
         """How long the receiver that has waited longest for a sender has been due."""
         return float(call(self.client, script("delivery_overdue"))[0] / 1000)

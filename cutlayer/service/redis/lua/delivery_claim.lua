@@ -14,6 +14,9 @@ local token, lease_end, most = ARGV[1], steady + ARGV[2], tonumber(ARGV[3])
 local most_for_receiver, most_for_key, in_flight = tonumber(ARGV[4]), tonumber(ARGV[5]), cjson.decode(ARGV[6])
 local MOST_IN_A_TURN = 32
 
+-- Renewed about once a second, since each write goes to disk.
+if redis.call('PTTL', keyspace.SENDER_SEEN) < 3000 then redis.call('SET', keyspace.SENDER_SEEN, 1, 'PX', 4000) end
+
 -- Any receiver with deliveries in flight may have to be skipped, so that many more are read.
 local to_read = most
 for _ in pairs(in_flight) do to_read = to_read + 1 end
