@@ -18,6 +18,7 @@ demo: $(ENV) redis
 
 test: lint redis page
 	@scripts/get-program chromium
+	@scripts/get-program postgres
 	@# The tests that need these two say so when they are skipped.
 	@scripts/get-program valkey-server || true
 	@scripts/get-program weed || true
@@ -37,6 +38,7 @@ lint: $(ENV)
 	$(BIN)/lint-imports
 
 chaos: $(ENV) redis
+	@scripts/get-program postgres
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 bench: $(ENV) redis

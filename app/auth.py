@@ -29,6 +29,8 @@ class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
     # Whether it may change its own gallery, and which of its key's galleries it may search.
     enroll: bool = False
     galleries: list[str] | None = None
+    # When its subject had last been erased, as the token was made. A later erasure ends it.
+    last_erasure: int = 0
 
 
 class Caller(NamedTuple):

@@ -1,6 +1,7 @@
 """Errors as RFC 9457 problem documents. A problem's `type` never changes; its `detail` may."""
 
 import logging
+import math
 
 import msgspec
 import redis
@@ -8,6 +9,7 @@ from flask import Flask
 from werkzeug.exceptions import HTTPException
 
 from cutlayer.errors import CutlayerError, InputError
+from cutlayer.service.ledger.errors import LedgerNeeded, LedgerUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +38,7 @@ STATUSES = {
     "too-many-jobs": 429,
     "too-many-non-matches": 429,
     "internal": 500,
+    "ledger-needed": 501,
     "full": 503,
     "unavailable": 503,
 }
@@ -52,10 +55,11 @@ class ProblemDocument(msgspec.Struct):
 
 
 class Problem(CutlayerError):
-    def __init__(self, kind: str, detail: str, status: int | None = None) -> None:
+    def __init__(self, kind: str, detail: str, status: int | None = None, retry_seconds: float = 1) -> None:
         super().__init__(detail)
         self.kind = kind
         self.status = status or STATUSES[kind]
+        self.retry_seconds = retry_seconds
 
     def reply(self) -> Reply:
         document = ProblemDocument(
@@ -67,7 +71,7 @@ class Problem(CutlayerError):
         )
         headers = [("Content-Type", "application/problem+json")]
         if self.status in {429, 503}:
-            headers.append(("Retry-After", "1"))
+            headers.append(("Retry-After", str(max(math.ceil(self.retry_seconds), 1))))
         if self.status == 401:
             headers.append(("WWW-Authenticate", "Bearer"))
         return msgspec.json.encode(document), self.status, headers
@@ -83,6 +87,11 @@ def respond(error: Exception) -> Reply:
     if isinstance(error, redis.RedisError):
         detail = "The queue cannot be reached. Try again, under the same Idempotency-Key if this was a submission."
         return Problem("unavailable", detail).reply()
+    if isinstance(error, LedgerUnavailable):
+        detail = "The database cannot be reached. Try again, under the same Idempotency-Key if this was a submission."
+        return Problem("unavailable", detail).reply()
+    if isinstance(error, LedgerNeeded):
+        return Problem("ledger-needed", str(error)).reply()
     if isinstance(error, HTTPException):
         kind = error.name.lower().replace(" ", "-")
         body, status, headers = Problem(kind, error.description or "", error.code).reply()

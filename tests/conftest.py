@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from cutlayer.service.ledger.database import Ledger
+from cutlayer.service.settings import Settings
 from tests.support import releases
 from tests.support.network import Receiver
+from tests.support.postgresql import PostgreSQL
 from tests.support.service import Service
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -77,3 +80,23 @@ def make_service(tmp_path, float_release):
 def receiver():
     with Receiver() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with PostgreSQL() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request):
+    """Runs a test twice: with "" for the home's SQLite, and with an empty PostgreSQL database."""
+    return request.getfixturevalue("postgresql").new_database() if request.param == "postgresql" else ""
+
+
+@pytest.fixture
+def ledger(tmp_path, database_url):
+    """An empty ledger of each kind, with no Redis."""
+    opened = Ledger.open(Settings(home=str(tmp_path / "ledger-home"), database_url=database_url))
+    yield opened
+    opened.close()

@@ -8,7 +8,10 @@ from flask import current_app
 
 from cutlayer.app.runtime.cache import Cache
 from cutlayer.app.runtime.job_waiter import JobWaiter
+from cutlayer.app.runtime.ledger_threads import LedgerThreads
 from cutlayer.app.runtime.limits import Limits
+from cutlayer.service.ledger.database import Ledger
+from cutlayer.service.ledger.errors import LedgerNeeded
 from cutlayer.service.periodic import SWEEP_SECONDS, repeat
 from cutlayer.service.queue.jobs import Jobs
 from cutlayer.service.redis.connection import connect
@@ -24,6 +27,8 @@ class State:
         self.settings = settings
         self.client = connect(settings)
         self.jobs = Jobs(self.client, settings)
+        ledger = Ledger.open(settings)
+        self.ledger = LedgerThreads(ledger) if ledger else None
         self.deliveries = Deliveries(self.client)
         self.store = ReleaseStore(settings)
         self.limits = Limits(settings)
@@ -39,6 +44,12 @@ class State:
         self.every(SWEEP_SECONDS, self.jobs.sweep)
         self.every(5, self.limits.prune)
         self.every(0.1, self.job_waiter.listen)
+
+    def require_ledger(self, purpose: str) -> LedgerThreads:
+        """`purpose` opens the error's sentence, as in "Listing jobs"."""
+        if not self.ledger:
+            raise LedgerNeeded(purpose)
+        return self.ledger
 
     def every(self, seconds: float, task: Callable[[], object]) -> None:
         """Run a task now, and again this long after each run, until `close`."""

@@ -15,6 +15,8 @@ Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 
 # The most that a batch may take unless CUTLAYER_RUN_SECONDS says otherwise.
 LONGEST_RUN_SECONDS = 600
+# Hosting platforms set these two.
+_UNPREFIXED = {"redis_url", "database_url"}
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -24,6 +26,7 @@ class Settings(msgspec.Struct, frozen=True):
     redis_verify: Literal["full", "ca", "none"] = "full"
     replicas: Annotated[int, msgspec.Meta(ge=0)] = 0
     accept_volatile_redis: bool = False
+    database_url: str = ""
     store: str = ""
     publisher: str = ""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -37,6 +40,7 @@ class Settings(msgspec.Struct, frozen=True):
     max_body_bytes: Count = 16 << 20
     max_rows: Count = 10_000
     max_memory_bytes: Count = 2 << 30
+    max_ledger_bytes: Count = 64 << 30
     max_parked: Count = 10_000
     key_jobs: Count = 100_000
     key_rate: Count = 20_000
@@ -77,7 +81,7 @@ class Settings(msgspec.Struct, frozen=True):
     def load(environ: Mapping[str, str] = os.environ) -> "Settings":
         values = {}
         for field in msgspec.structs.fields(Settings):
-            variable = "REDIS_URL" if field.name == "redis_url" else f"CUTLAYER_{field.name.upper()}"
+            variable = field.name.upper() if field.name in _UNPREFIXED else f"CUTLAYER_{field.name.upper()}"
             if text := environ.get(variable, "").strip():
                 value = text.replace(",", " ").split() if isinstance(field.default, tuple) else text
                 try:
@@ -85,6 +89,11 @@ class Settings(msgspec.Struct, frozen=True):
                 except msgspec.ValidationError as error:
                     raise InputError(f'{variable} cannot be "{text}": {error}.') from None
         return Settings(**values)
+
+    @property
+    def has_ledger(self) -> bool:
+        """Hosts that share only an outside Redis share no home, and so no SQLite file."""
+        return bool(self.database_url or not self.redis_url)
 
     @property
     def home_path(self) -> Path:

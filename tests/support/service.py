@@ -59,7 +59,7 @@ def alive(process):
 class Service(contextlib.ExitStack):
     """Keyword arguments are settings: `lease_seconds=1` sets CUTLAYER_LEASE_SECONDS."""
 
-    def __init__(self, folder, redis_url=None, hold_redis=True, **settings):
+    def __init__(self, folder, redis_url=None, hold_redis=True, database_url="", **settings):
         super().__init__()
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -79,7 +79,8 @@ class Service(contextlib.ExitStack):
         }
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(("CUTLAYER_", "REDIS_URL"))}
         self.env |= {f"CUTLAYER_{name.upper()}": str(value) for name, value in settings.items()}
-        self.env |= {"PORT": str(self.port), "REDIS_URL": redis_url or "", "C_FORCE_ROOT": "1"}
+        self.env |= {"PORT": str(self.port), "REDIS_URL": redis_url or "", "DATABASE_URL": database_url}
+        self.env["C_FORCE_ROOT"] = "1"
         self.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         self.settings = Settings.load(self.env)
         self.redis = connect(self.settings)

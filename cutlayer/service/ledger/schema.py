@@ -1,0 +1,5 @@
+"""Every table of the ledger, for backups. Importing a module of tables here adds them to `metadata`."""
+
+from cutlayer.service.ledger.tables import metadata
+
+__all__ = ["metadata"]
