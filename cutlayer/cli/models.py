@@ -71,7 +71,7 @@ def _faster(release: "Release", samples: Path) -> "Release":
         features = np.load(samples)
     except (ValueError, EOFError):
         raise InputError(f"{samples} is not an .npy file of features. `cutlayer extract` writes one.") from None
-    return make_fast(release, features)
+    return make_fast(release, features, say=lambda line: typer.echo(printable(line), err=True))
 
 
 def _try_heads(release: "Release") -> None:

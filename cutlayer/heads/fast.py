@@ -1,23 +1,29 @@
 """`publish --fast`: marks a release's heads for lower precision, once they are seen to keep their answers."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import msgspec
 import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
 
-from cutlayer.errors import InputError
+from cutlayer.errors import FormatError, InputError
 from cutlayer.formats.features import Array, FeatureSpec
 from cutlayer.formats.release import HeadSpec, Release
-from cutlayer.heads import graphs, int8, modules, ranking, runtime
+from cutlayer.heads import graph_repairs, graphs, int8, modules, ranking, runtime
 
-# To be published as fast, a head must agree with float32 on this share of this many samples, within this score.
+# A precision must give float32's answer on this share of this many samples, with this mean error in its score.
 MIN_AGREEMENT = 0.99
 MIN_SAMPLES = 100
 MAX_SCORE_ERROR = 0.02
 _MAX_SAMPLES = 2048
 _BATCH_ROWS = 32
+_WHERE = {"int8": "on a CPU", "float16": "on a GPU"}
 
 
-def make_fast(release: Release, samples: Array) -> Release:
-    """The release with its heads marked for lower precision, if both kinds agree with float32 on these features."""
+def make_fast(release: Release, samples: Array, say: Callable[[str], None] = lambda _: None) -> Release:
+    """The release with each head marked for the precisions that agree with float32 on these features."""
     features = release.index.features
     rows = features.decode(bytearray(features.encode(samples)))
     if len(rows) < MIN_SAMPLES:
@@ -26,27 +32,44 @@ def make_fast(release: Release, samples: Array) -> Release:
     rows = np.random.default_rng(0).permutation(rows)[:_MAX_SAMPLES]
     # A gallery has no layers, and its threshold was calibrated in float32.
     specs = [
-        spec if spec.kind == "gallery" else _fast_spec(spec, release.weights(spec), features, rows)
+        spec if spec.kind == "gallery" else _fast_spec(spec, release.weights(spec), features, rows, say)
         for spec in release.index.heads
     ]
+    if not any(spec.config.get("precisions") for spec in specs):
+        raise InputError(
+            f"A lower precision needs float32's answer on {MIN_AGREEMENT:.0%} of the samples, with scores within "
+            f"{MAX_SCORE_ERROR} on average, and no head has one. Publish without --fast."
+        )
     return Release(release.folder, msgspec.structs.replace(release.index, heads=specs))
 
 
-def _fast_spec(spec: HeadSpec, weights: bytes, features: FeatureSpec, rows: Array) -> HeadSpec:
+def _fast_spec(
+    spec: HeadSpec, weights: bytes, features: FeatureSpec, rows: Array, say: Callable[[str], None]
+) -> HeadSpec:
     graph = graphs.graph_of(spec, weights, features)
     ranges = int8.measure_ranges(graph, rows[: len(rows) // 4]) if graph else {}
     if ranges:
         # The rows that gave the ranges would hide how often others fall outside them.
         rows = rows[len(rows) // 4 :]
-    fast = msgspec.structs.replace(spec, config={**spec.config, "fast": True, "ranges": ranges})
     exact = _best(runtime.load(spec, weights, features, "cpu"), spec, rows)
-    forms = {
-        "int8": runtime.load(fast, weights, features, "cpu"),
-        "16 bits": runtime.in_torch(modules.build(spec, weights, features), float16=True),
-    }
-    for name, head in forms.items():
-        _compare(exact, _best(head, spec, rows), f'The head "{spec.name}" in {name}')
-    return fast
+    heads = {"float16": _Float16OnCpu().wrap(runtime.in_float16(modules.build(spec, weights, features), "cpu"))}
+    if graph:
+        int8.quantize(graph, ranges)
+        heads["int8"] = runtime.in_onnx(graph)
+    else:
+        say(f'The head "{spec.name}" has no ONNX graph, so it stays in float32 on a CPU.')
+
+    precisions = []
+    for precision, head in heads.items():
+        try:
+            agrees, finding = _compare(exact, _best(head, spec, rows))
+        except (RuntimeError, FormatError) as error:
+            agrees, finding = False, f"fails: {str(error).splitlines()[0].rstrip('.')}"
+        outcome = "will run so" if agrees else "stays in float32"
+        say(f'The head "{spec.name}" in {precision} {finding}. It {outcome} {_WHERE[precision]}.')
+        if agrees:
+            precisions.append(precision)
+    return msgspec.structs.replace(spec, config={**spec.config, "precisions": precisions, "ranges": ranges})
 
 
 def _best(head: runtime.Head, spec: HeadSpec, rows: Array) -> ranking.Ranked:
@@ -55,12 +78,31 @@ def _best(head: runtime.Head, spec: HeadSpec, rows: Array) -> ranking.Ranked:
     return np.concatenate([scores for scores, _ in parts]), np.concatenate([labels for _, labels in parts])
 
 
-def _compare(exact: ranking.Ranked, fast: ranking.Ranked, what: str) -> None:
+def _compare(exact: ranking.Ranked, fast: ranking.Ranked) -> tuple[bool, str]:
+    """Whether the two agree well enough, and how well."""
     scores, labels = exact
     fast_scores, fast_labels = fast
-    agreement = np.mean((labels == fast_labels) & (np.abs(scores - fast_scores) <= MAX_SCORE_ERROR))
-    if agreement < MIN_AGREEMENT:
-        raise InputError(
-            f"{what} gives float32's label, with a score within {MAX_SCORE_ERROR}, on {agreement:.1%} of the samples. "
-            f"It needs {MIN_AGREEMENT:.0%}. Publish without --fast."
-        )
+    agreement, error = np.mean(labels == fast_labels), np.abs(scores - fast_scores).mean()
+    finding = f"gives float32's label on {agreement:.1%} of the samples, with scores {error:.3f} apart on average"
+    return bool(agreement >= MIN_AGREEMENT and error <= MAX_SCORE_ERROR), finding
+
+
+class _Float16OnCpu(TorchFunctionMode):
+    """Rounds as a GPU does, but adds up in float32 kernels. A CPU's float16 kernels can be fifty times slower."""
+
+    LAYERS = (torch.ops.aten.linear.default, torch.ops.aten.conv1d.default, torch.ops.aten.conv2d.default)
+
+    def wrap(self, head: runtime.Head) -> runtime.Head:
+        def run(rows: Array) -> Array:
+            with self:
+                return head(rows)
+
+        return run
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if func not in self.LAYERS + graph_repairs.RECURRENT:
+            return func(*args, **kwargs or {})
+        rounded = [each.half().float() if isinstance(each, torch.Tensor) else each for each in args]
+        with torch.autocast("cpu", enabled=False):
+            result = func(*rounded, **kwargs or {})
+        return tuple(each.half() for each in result) if isinstance(result, tuple) else result.half()

@@ -172,7 +172,7 @@ class _Editor:
             # A filter that training has all but switched off needs a scale at which its bias still fits in 32 bits.
             scales = np.maximum(scales, np.abs(bias) / input_scale / (1 << 30))
         scales = np.maximum(scales, 1e-12)
-        parts = [((filters.T / scales).T.round().astype(np.int8), scales)]
+        parts = [(_round_filters((filters.T / scales).T), scales)]
         if len(node.input) > 2:
             parts.append(((bias / (scales * input_scale)).round().astype(np.int32), scales * input_scale))
         for index, (codes, scale) in enumerate(parts, 1):
@@ -192,6 +192,19 @@ class _Editor:
     def _name(self) -> str:
         self.added += 1
         return f"int8.{self.added}"
+
+
+def _round_filters(filters: Array) -> Array:
+    """Round so that the errors within each kernel cancel. Neighbouring inputs are alike, so they would else add up."""
+    kernel_size = int(np.prod(filters.shape[2:]))
+    groups = filters.reshape(-1, kernel_size) if kernel_size > 1 else filters.reshape(len(filters), -1)
+    codes = groups.round()
+    errors = groups - codes
+    shortfall = errors.sum(1, keepdims=True).round()
+    # The weights that were nearest to rounding the other way now do.
+    ranks = (-errors * np.sign(shortfall)).argsort(1).argsort(1)
+    codes += np.sign(shortfall) * (ranks < np.abs(shortfall))
+    return np.asarray(codes.reshape(filters.shape), np.int8)
 
 
 def _scale(extent: Sequence[float]) -> Array:

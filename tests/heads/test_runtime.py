@@ -34,15 +34,17 @@ class Mixed(nn.Module):
     def __init__(self):
         super().__init__()
         self.lift, self.norm = nn.Linear(64, WIDTH), nn.RMSNorm(WIDTH)
+        self.gate, self.mix = nn.Linear(WIDTH, 1), nn.Linear(WIDTH, WIDTH)
         self.attention = nn.MultiheadAttention(WIDTH, 2, batch_first=True)
         self.lstm, self.last = nn.LSTM(WIDTH, 8, batch_first=True), nn.Linear(8, 4)
 
     def forward(self, x):
         tokens = x.float().reshape(-1, 4, 64)
         padding = (tokens[:, :, 0] > 1) & (torch.arange(4) > 0)
-        x = self.norm(self.lift(tokens))
+        x = self.norm(self.lift(tokens)) + self.lift(tokens).float()
+        x = x * self.gate(x).masked_fill(padding[:, :, None], torch.finfo(torch.float32).min).sigmoid()
         x = x + self.attention(x, x, x, key_padding_mask=padding)[0]
-        return self.last(self.lstm(x)[0][:, -1]) + torch.tensor([1.0, 0, 0, 0])
+        return self.last(self.lstm(self.mix(x))[0][:, -1]) + torch.tensor([1.0, 0, 0, 0])
 
 
 class Residual(nn.Module):
@@ -67,7 +69,8 @@ def test_a_head_is_one_graph_and_in_int8_no_row_depends_on_another(tmp_path, kin
     with mock.patch("cutlayer.heads.modules.build", side_effect=AssertionError("ran in torch")):
         assert np.abs(runtime.load(spec, weights, FLOATS, "cpu")(rows) - exact).max() < 1e-5
 
-    (fast_spec,) = fast.make_fast(Release.write(tmp_path, b"", FLOATS, [(spec, weights)]), rows).index.heads
+    (fast_spec,) = fast.make_fast(Release.write(tmp_path, b"", FLOATS, [(spec, weights)]), rows, print).index.heads
+    assert sorted(fast_spec.config["precisions"]) == ["float16", "int8"]
     graph = graphs.graph_of(spec, weights, FLOATS)
     int8.quantize(graph, fast_spec.config["ranges"])
     assert integer_operator in {node.op_type for node in graph.graph.node}
@@ -145,11 +148,13 @@ def test_a_fast_head_is_served_in_int8(tmp_path, live, float_release):
     assert 1e-5 < errors.max() < 0.02
 
 
-def test_a_faster_head_that_disagrees_is_refused(tmp_path):
+def test_a_precision_that_changes_answers_is_not_used(tmp_path):
     torch.manual_seed(0)
-    release = Release.write(tmp_path, b"", FLOATS, [built_in(modules.Mlp(FLOATS, [WIDTH], 10), [WIDTH], 10)])
-    rows = torch.randn(400, WIDTH).numpy() * 1000
+    module, rows = modules.Mlp(FLOATS, [], 300), torch.randn(1000, WIDTH).numpy()
+    module.layers[0].weight.data += torch.randn(WIDTH) / 10
+    release = Release.write(tmp_path, b"", FLOATS, [built_in(module, [], 300)])
+    assert fast.make_fast(release, rows).index.heads[0].config["precisions"] == ["float16"]
     with pytest.raises(InputError, match="Publish without --fast"):
-        fast.make_fast(release, rows)
+        fast.make_fast(release, rows * 1e6)
     with pytest.raises(InputError, match="at least 100 rows"):
         fast.make_fast(release, rows[:5])
