@@ -6,7 +6,7 @@ import msgspec
 
 from cutlayer.errors import InputError
 
-Kind = Literal["array", "window", "image", "text", "table"]
+Kind = Literal["array", "window", "image", "audio", "text", "table"]
 
 
 class Columns(msgspec.Struct, frozen=True):

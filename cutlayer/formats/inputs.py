@@ -1,6 +1,6 @@
 """What an extractor takes, as its manifest states it. `cutlayer.device.inputs` turns samples into these."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
@@ -40,6 +40,24 @@ class ImageInput(_Input, frozen=True, tag="image", omit_defaults=True):
     drawing: str | None = None
 
 
+class AudioInput(_Input, frozen=True, tag="audio"):
+    """The graph takes `x`, float32 [rows, length]: one channel from -1 to 1, with `rate` samples a second.
+
+    A client takes the part of a longer recording that holds its sound, and pads a shorter one on the right with 0.
+    It refuses a recording that is silent, whose rate is under `least_rate`, or whose sound lasts fewer than `shortest`
+    samples. Unless the model is for `steady` sounds, it also refuses even noise, and sound that outlasts `length`.
+    """
+
+    # Resamplers differ in what they do to pitches above this share of the rate.
+    USABLE_BAND: ClassVar[float] = 0.45
+
+    rate: Annotated[int, msgspec.Meta(ge=1000, le=384_000)]
+    length: Size
+    least_rate: Annotated[int, msgspec.Meta(ge=0)] = 0
+    shortest: Annotated[int, msgspec.Meta(ge=0)] = 0
+    steady: bool = False
+
+
 class TextInput(_Input, frozen=True, tag="text", omit_defaults=True):
     """The graph takes `ids` and `mask`, int64 [rows, tokens], both padded on the right with 0.
 
@@ -64,4 +82,4 @@ class TableInput(_Input, frozen=True, tag="table"):
     columns: Annotated[list[Column], msgspec.Meta(min_length=1)]
 
 
-Input = ArrayInput | WindowInput | ImageInput | TextInput | TableInput
+Input = ArrayInput | WindowInput | ImageInput | AudioInput | TextInput | TableInput

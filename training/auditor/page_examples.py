@@ -5,9 +5,12 @@ import io
 from typing import Any
 
 import numpy as np
+import soundfile
 from PIL import Image
 
 from cutlayer.formats.features import Array
+from cutlayer.formats.inputs import AudioInput
+from cutlayer.training.auditor import listening
 from cutlayer.training.auditor.rebuilding.targets import Grid, Tokens
 from cutlayer.training.auditor.reconstruction import Examples
 
@@ -16,6 +19,7 @@ _TRACED_CHANNELS = 3
 # A signal with more channels than this, such as a spectrogram, reads better as a picture.
 _MOST_CHANNELS = 16
 _TEXTS = 4
+_SOUNDS = 3
 
 
 def draw(examples: Examples) -> dict[str, Any] | None:
@@ -28,6 +32,8 @@ def draw(examples: Examples) -> dict[str, Any] | None:
     if not isinstance(target, Grid):
         return None
     rows = {name: target.restore(row) for name, row in rows.items()}
+    if target.sound:
+        return {"kind": "sound", "sounds": {name: _sounds(target.sound, row[:_SOUNDS]) for name, row in rows.items()}}
     if target.kind == "signal" and target.shape[0] <= _MOST_CHANNELS:
         return {"kind": "signal", "traces": _traces(target, rows), "channels": len(target.channels)}
     low, high = rows["real"].min(), rows["real"].max()
@@ -46,6 +52,17 @@ def _png(x: Array) -> str:
     buffer = io.BytesIO()
     image.save(buffer, "PNG")
     return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _sounds(spec: AudioInput, spectrograms: Array) -> list[dict[str, str]]:
+    """Data URLs for each spectrogram: a picture with the low pitches at its foot, and the sound."""
+    examples = []
+    for spectrogram, sound in zip(spectrograms, listening.sounds(spec, spectrograms), strict=True):
+        buffer = io.BytesIO()
+        soundfile.write(buffer, sound, spec.rate, format="WAV")
+        url = f"data:audio/wav;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+        examples.append({"picture": _png(spectrogram[::-1]), "audio": url})
+    return examples
 
 
 def _traces(target: Grid, rows: dict[str, Array]) -> list[dict[str, Any]]:

@@ -8,10 +8,11 @@ from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
 from cutlayer.formats.features import Array
-from cutlayer.formats.inputs import ArrayInput, ImageInput, Input, TableInput, TextInput, WindowInput
-from cutlayer.training.auditor import attackers
+from cutlayer.formats.inputs import ArrayInput, AudioInput, ImageInput, Input, TableInput, TextInput, WindowInput
+from cutlayer.training.auditor import attackers, listening
 from cutlayer.training.auditor.rebuilding.problem import standardize
 from cutlayer.training.data.dataset import Dataset, layout
+from cutlayer.training.export import spectrogram
 from cutlayer.training.models import networks
 from cutlayer.training.models.preprocessing import Preprocessor
 
@@ -42,6 +43,9 @@ def arrangement(spec: Input) -> tuple[str, bool]:
         return "image", False
     if isinstance(spec, WindowInput):
         return "window", False
+    if isinstance(spec, AudioInput):
+        # The audit sees a recording as its spectrogram, whose bands are the channels.
+        return "window", True
     return layout(spec.shape) if isinstance(spec, ArrayInput) else ("vector", False)
 
 
@@ -60,7 +64,7 @@ def arrays(data: Dataset, index: Array, most_signal_values: int) -> Array:
 
 
 def _scale_down(spec: Input, batch: Array, most_signal_values: int) -> Array:
-    x = torch.tensor(batch, dtype=torch.float32)
+    x = torch.tensor(listening.centred(batch) if isinstance(spec, AudioInput) else batch, dtype=torch.float32)
     looks, channels_first = arrangement(spec)
     if looks == "vector":
         return x.reshape(len(x), -1).numpy()
@@ -77,11 +81,13 @@ def _scale_down(spec: Input, batch: Array, most_signal_values: int) -> Array:
 
 
 def full_size(spec: Input) -> list[int]:
-    """An image's height and width, or a window's steps, as the graph takes it."""
+    """An image's height and width, a window's steps or a spectrogram's frames, as the graph takes it."""
     if isinstance(spec, ImageInput):
         return [spec.height, spec.width]
     if isinstance(spec, WindowInput):
         return [spec.length]
+    if isinstance(spec, AudioInput):
+        return [spectrogram.LogMel(spec).shape[1]]
     assert isinstance(spec, ArrayInput)
     looks, channels_first = layout(spec.shape)
     if looks == "image" and len(spec.shape) == 2:

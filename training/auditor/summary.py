@@ -11,7 +11,7 @@ from cutlayer.training.auditor import reconstruction, verdict
 from cutlayer.training.auditor.findings import Findings, Leak, StandingFail
 from cutlayer.training.options import LIMIT
 
-_SAMPLE_NAMES = {"image": "photo", "text": "text", "window": "sensor window", "table": "row"}
+_SAMPLE_NAMES = {"image": "photo", "audio": "recording", "text": "text", "window": "sensor window", "table": "row"}
 _MOST_NAMED = 5
 _MUCH_UNJUDGED = 0.2
 # The label can leave very little of a column unknown, and rebuilding most of that little is no news.

@@ -1,4 +1,4 @@
-"""Columns that name files: finding the images that they mean, and refusing all other files."""
+"""Columns that name files: finding the images or recordings that they mean, and refusing all other files."""
 
 import glob
 import unicodedata
@@ -6,26 +6,31 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from cutlayer.device.inputs import image
 from cutlayer.device.inputs.file_names import usual_suffix
 from cutlayer.device.inputs.tables.numerals import is_number
 from cutlayer.device.inputs.tables.table import Table
 from cutlayer.device.inputs.wording import listed
 from cutlayer.errors import InputError
+from cutlayer.training.data import media
+from cutlayer.training.data.media import Medium
 
 _TOP_ROWS = 200
 
 
-def image_column(table: Table, names: list[str]) -> str | None:
-    """The one of these columns that names image files."""
-    return only_column(table, [name for name in names if usual_suffix(top_cells(table, name)) in image.SUFFIXES])
+def file_column(table: Table, names: list[str], medium: Medium) -> str | None:
+    """The one of these columns that names files of this medium."""
+    return only_column(table, file_columns(table, names, medium), medium)
 
 
-def only_column(table: Table, fitting: list[str]) -> str | None:
-    """The column that could name the images. A row number or a mask can fit as well as the right one does."""
+def file_columns(table: Table, names: list[str], medium: Medium) -> list[str]:
+    return [name for name in names if usual_suffix(top_cells(table, name)) in medium.suffixes]
+
+
+def only_column(table: Table, fitting: list[str], medium: Medium) -> str | None:
+    """The column that could name the files. A row number or a mask can fit as well as the right one does."""
     if len(fitting) > 1:
         raise InputError(
-            f"Several columns of {table.name} could name the images: {listed(fitting)}. Pass --input for one."
+            f"Several columns of {table.name} could name the {medium.noun}s: {listed(fitting)}. Pass --input for one."
         )
     return fitting[0] if fitting else None
 
@@ -48,12 +53,12 @@ def refuse_file_names(source: str, column: str, cells: Sequence[str], folder: Pa
         suffix = found[0] if all(found) else None
     if suffix is None:
         return
-    if suffix in image.SUFFIXES:
-        remedy = "To train on the images, give their folder, with a labels.csv in it, and leave out --kind."
+    if nouns := [medium.noun for medium in media.ALL if suffix in medium.suffixes]:
+        remedy = f"To train on the {nouns[0]}s, give their folder, with a labels.csv in it, and leave out --kind."
     else:
         remedy = (
-            f"Of files, only images can be read. Put what they hold in a table or an .npz, or pass --ignore {column} "
-            "to train on the other columns."
+            "Of files, only images and WAV, FLAC, Ogg or MP3 recordings can be read. Convert them, put what they hold "
+            f"in a table or an .npz, or pass --ignore {column} to train on the other columns."
         )
     raise InputError(f'"{column}" in {source} names {suffix} files, and their names are not an input. {remedy}')
 
@@ -71,19 +76,19 @@ def path_key(name: str) -> str:
     return unicodedata.normalize("NFC", name.replace("\\", "/")).casefold()
 
 
-def image_paths(table: Table, column: str, folder: Path) -> list[Path]:
+def listed_paths(table: Table, column: str, folder: Path) -> list[Path]:
     """The file that each cell names, relative to `folder`."""
     finder = _Finder()
     names = [Path(str(cell).replace("\\", "/")) for cell in table[column]]
     if not finder.find(folder, names[0]):
-        # Lists often give bare names, with the images in a folder beside them.
+        # Lists often give bare names, with the files in a folder beside them.
         bare = Path(names[0].name)
         homes = [home for home in sorted(folder.iterdir()) if home.is_dir() and finder.find(home, bare)]
-        # Beside train and test folders that number their images alike, train.csv lists those in train.
+        # Beside train and test folders that number their files alike, train.csv lists those in train.
         homes = [home for home in homes if path_key(table.name).startswith(path_key(f"{home.name}."))] or homes
         if len(homes) > 1:
             places = listed((f"{home.name}/{bare}" for home in homes), 5)
-            raise InputError(f'{table.place(0)}: "{bare}" fits several files: {places}. Give each image its folder.')
+            raise InputError(f'{table.place(0)}: "{bare}" fits several files: {places}. Give each file its folder.')
         if homes:
             folder, names = homes[0], [Path(name.name) for name in names]
     paths = []

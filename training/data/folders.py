@@ -1,4 +1,4 @@
-"""Reads a folder of images, whose labels are in a table beside them or are the names of its subfolders."""
+"""Reads a folder of images or recordings, whose labels are in a table beside them or are its subfolders' names."""
 
 import os
 from collections import Counter, defaultdict
@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from cutlayer.device.inputs import image
 from cutlayer.device.inputs.tables import table_files
 from cutlayer.device.inputs.tables.table import Table
 from cutlayer.device.inputs.wording import counted, listed
@@ -15,8 +14,9 @@ from cutlayer.errors import InputError
 from cutlayer.formats.features import Array
 from cutlayer.formats.inputs import Input
 from cutlayer.training.columns import Columns
-from cutlayer.training.data import class_folders, file_lists, table_data
-from cutlayer.training.data.dataset import Dataset
+from cutlayer.training.data import class_folders, file_lists, media, table_data
+from cutlayer.training.data.dataset import Dataset, kind
+from cutlayer.training.data.media import Medium
 from cutlayer.training.data.roles import mentioned_part, resolve
 
 _TABLE_NAMES = ("labels", "metadata")
@@ -26,24 +26,25 @@ _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "@Recycle", "#recycle", "$RECYCLE.BIN",
 
 def read(folder: Path, columns: Columns, spec: Input | None) -> Dataset:
     files = _files(folder)
-    images = [path for path in files if path.suffix.lower() in image.SUFFIXES]
+    medium = media.commonest(files, kind(spec) if spec else columns.kind)
+    samples = medium.among(files)
     tables = _label_tables(folder, files, columns)
     if tables:
-        data = _from_tables(folder, tables, images, columns, spec)
-    elif images:
-        data = _from_subfolders(folder, images, columns, spec)
+        data, used = _from_tables(folder, tables, medium, samples, columns, spec)
+    elif samples:
+        data, used = _from_subfolders(folder, medium, samples, columns, spec)
     else:
-        found = f" It holds {_by_suffix(files)}, and of files only images can be read." if files else ""
-        raise InputError(f"{folder} has no images and no labels.csv.{found}")
+        readable = "of files only images and WAV, FLAC, Ogg or MP3 recordings can be read"
+        found = f" It holds {_by_suffix(files)}, and {readable}." if files else ""
+        raise InputError(f"{folder} has no {medium.noun}s and no labels.csv.{found}")
 
-    used = {sample for sample in data.samples if isinstance(sample, Path)}
     notes = list(data.notes)
-    if unlisted := [path.relative_to(folder) for path in images if path not in used]:
+    if unlisted := [path.relative_to(folder) for path in samples if path not in used]:
         reason = "that no row names" if tables else "in a test folder without classes"
-        notes.append(f"Left out {counted(len(unlisted), 'image')} {reason}: {listed(unlisted, 5)}.")
-    if others := sorted(set(files) - {*images, *tables}):
+        notes.append(f"Left out {counted(len(unlisted), medium.noun)} {reason}: {listed(unlisted, 5)}.")
+    if others := sorted(set(files) - {*samples, *tables}):
         names = listed((path.relative_to(folder) for path in others), 5)
-        notes.append(f"Left out {_by_suffix(others)}, which are not images: {names}.")
+        notes.append(f"Left out {_by_suffix(others)}, which are not {medium.noun}s that can be read: {names}.")
     return replace(data, notes=notes)
 
 
@@ -98,34 +99,59 @@ def _has_labels(path: Path, columns: Columns) -> bool:
     return labels.n_unique() < len(labels)
 
 
-def _from_subfolders(folder: Path, images: list[Path], columns: Columns, spec: Input | None) -> Dataset:
-    unlabelled = class_folders.unlabelled_test(folder, images) if columns.labels else set()
-    images = [path for path in images if path not in unlabelled]
-    table, notes = class_folders.describe(folder, images, columns)
-    return replace(table_data.images(images, table, resolve(table, columns), spec), notes=notes)
+def _from_subfolders(
+    folder: Path, medium: Medium, files: list[Path], columns: Columns, spec: Input | None
+) -> tuple[Dataset, set[Path]]:
+    """The data set, and the files that have a class."""
+    unlabelled = class_folders.unlabelled_test(folder, files) if columns.labels else set()
+    samples = [path for path in files if path not in unlabelled]
+    table, notes = class_folders.describe(folder, samples, columns, medium.noun)
+    data = table_data.files(medium, samples, table, resolve(table, columns), spec)
+    return replace(data, notes=[*notes, *data.notes]), set(samples)
 
 
-def _from_tables(folder: Path, paths: list[Path], images: list[Path], columns: Columns, spec: Input | None) -> Dataset:
+def _from_tables(
+    folder: Path, paths: list[Path], medium: Medium, files: list[Path], columns: Columns, spec: Input | None
+) -> tuple[Dataset, set[Path]]:
+    """The data set, and the files that a row names."""
     tables = [table_data.open_table(path, columns, spec) for path in paths]
-    if not images and paths[0].parent == folder:
-        return table_data.read(tables[0], folder, columns, spec)
+    # Measurements of recordings are often kept beside them, and are the input once the files' column is set aside.
+    is_set_aside = medium is media.RECORDINGS and _sets_files_aside(tables[0], medium, columns)
+    if (not files or is_set_aside) and paths[0].parent == folder:
+        return table_data.read(tables[0], folder, columns, spec), set()
 
-    found = [_listed_images(table, path.parent, images, columns) for table, path in zip(tables, paths, strict=True)]
+    pairs = zip(tables, paths, strict=True)
+    found = [_listed_files(table, path.parent, medium, files, columns) for table, path in pairs]
     samples = [path for _, listed_paths in found for path in listed_paths]
     table = tables[0] if paths[0].parent == folder else _joined(folder, paths, tables)
     column = found[0][0]
-    notes = [f'The labels are in {table.name}, where "{column}" names the images.']
+    notes = [f'The labels are in {table.name}, where "{column}" names the {medium.noun}s.']
     if columns.labels == ["label"] and "label" not in table and len({path.parent for path in samples}) > 1:
         # Beside a table of other facts, the subfolders are still the classes.
-        classes, class_notes = class_folders.describe(folder, samples, columns)
+        classes, class_notes = class_folders.describe(folder, samples, columns, medium.noun)
         table = replace(table, columns={**classes.columns, **table.columns})
         notes = [f'{table.name} has no column "label", so the subfolders are the classes.', *class_notes]
     columns = resolve(table, columns)
     taken = {column, *columns.named, *columns.ignore}
     if unused := [name for name in table.columns if name not in taken]:
         notes.append(f"Not used: {listed(unused)}.")
-    data = table_data.listed_images(samples, table, folder, columns, spec)
-    return replace(data, notes=[*notes, *data.notes])
+    data = table_data.listed_files(medium, samples, table, folder, columns, spec)
+    return replace(data, notes=[*notes, *data.notes]), set(samples)
+
+
+def _sets_files_aside(table: Table, medium: Medium, columns: Columns) -> bool:
+    """Whether a column names the files, and --input or --ignore leaves it out."""
+    candidates = _candidates(table, columns)
+    others = [name for name in table.columns if name not in candidates]
+    return not file_lists.file_columns(table, candidates, medium) and bool(
+        file_lists.file_columns(table, others, medium)
+    )
+
+
+def _candidates(table: Table, columns: Columns) -> list[str]:
+    """The columns that may name the samples' files."""
+    ignored = {table.find(name) for name in (*columns.ignore, *columns.named) if name in table}
+    return [table.find(name) for name in columns.inputs] or [name for name in table.columns if name not in ignored]
 
 
 def _joined(folder: Path, paths: list[Path], tables: list[Table]) -> Table:
@@ -145,16 +171,16 @@ def _joined(folder: Path, paths: list[Path], tables: list[Table]) -> Table:
     return Table(listed(path.relative_to(folder) for path in paths), cells, notes=notes, unusable=unusable)
 
 
-def _listed_images(table: Table, folder: Path, images: list[Path], columns: Columns) -> tuple[str, list[Path]]:
-    """The column that names the images, with or without their endings, and the image of each row."""
-    chosen = [table.find(name) for name in columns.inputs]
-    ignored = {table.find(name) for name in (*columns.ignore, *columns.named) if name in table}
-    names = chosen or [name for name in table.columns if name not in ignored]
-    if column := file_lists.image_column(table, names):
-        return column, file_lists.image_paths(table, column, folder)
+def _listed_files(
+    table: Table, folder: Path, medium: Medium, files: list[Path], columns: Columns
+) -> tuple[str, list[Path]]:
+    """The column that names the files, with or without their endings, and the file of each row."""
+    names = _candidates(table, columns)
+    if column := file_lists.file_column(table, names, medium):
+        return column, file_lists.listed_paths(table, column, folder)
 
     by_stem = defaultdict(set)
-    for path in images:
+    for path in files:
         if path.is_relative_to(folder):
             by_stem[file_lists.path_key(path.stem)].add(path)
             by_stem[file_lists.path_key(path.relative_to(folder).with_suffix("").as_posix())].add(path)
@@ -164,8 +190,8 @@ def _listed_images(table: Table, folder: Path, images: list[Path], columns: Colu
         paths = [min(match) for match in matches if len(match) == 1]
         if len(paths) == len(matches) and len(set(paths)) > len(paths) / 2:
             fitting[name] = paths
-    if column := file_lists.only_column(table, list(fitting)):
+    if column := file_lists.only_column(table, list(fitting), medium):
         return column, fitting[column]
     for name in names:
         file_lists.refuse_file_names(table.name, name, file_lists.top_cells(table, name))
-    raise InputError(f"No column of {table.name} names the images beside it. Add one with each image's path.")
+    raise InputError(f"No column of {table.name} names the {medium.noun}s beside it. Add one with each file's path.")

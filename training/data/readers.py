@@ -1,4 +1,4 @@
-"""Reads data as people keep it: an .npz, a table, or a folder of images."""
+"""Reads data as people keep it: an .npz, a table, or a folder or a zip of images or recordings."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +8,7 @@ from cutlayer.device.inputs.tables import table_files
 from cutlayer.errors import InputError
 from cutlayer.formats.inputs import Input
 from cutlayer.training.columns import Columns
-from cutlayer.training.data import array_data, folders, table_data
+from cutlayer.training.data import array_data, folders, table_data, zips
 from cutlayer.training.data.dataset import Dataset, kind
 
 __all__ = ["kind", "read"]
@@ -35,10 +35,13 @@ def _read(path: Path, columns: Columns, spec: Input | None) -> Dataset:
         raise InputError(f"{path} does not exist.")
     if path.is_dir():
         return folders.read(path, columns, spec)
+    if suffix == ".zip":
+        return folders.read(zips.unpack(path), columns, spec)
     if suffix in arrays.SUFFIXES:
         return array_data.read(path, columns, spec)
     if suffix in (*table_files.SUFFIXES, ".txt", ".json"):
         return table_data.read(table_data.open_table(path, columns, spec), path.parent, columns, spec)
     raise InputError(
-        f"{path.name} is not an .npz, a table ({', '.join(table_files.SUFFIXES)}) or an unpacked folder of images."
+        f"{path.name} is not an .npz, a table ({', '.join(table_files.SUFFIXES)}), or a folder or a .zip of images or "
+        "recordings."
     )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cutlayer.device.inputs.wording import listed
-from cutlayer.formats.inputs import ArrayInput, ImageInput, TableInput, TextInput, WindowInput
+from cutlayer.formats.inputs import ArrayInput, AudioInput, ImageInput, TableInput, TextInput, WindowInput
 from cutlayer.training.data.dataset import Dataset
 from cutlayer.training.data.splits import Split, tests_on_val
 
@@ -40,6 +40,8 @@ def _samples(dataset: Dataset) -> str:
     match dataset.spec:
         case ImageInput():
             return "images"
+        case AudioInput(rate=rate, length=length):
+            return f"recordings, to be heard at {rate:,} Hz for up to {length / rate:.3g} seconds,"
         case TextInput():
             return "texts"
         case TableInput():

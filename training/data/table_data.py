@@ -1,4 +1,4 @@
-"""Reads a data set from a table, whose inputs are sensor rows, images, a text, or numbers and categories."""
+"""Reads a data set from a table, whose inputs are sensor rows, files, a text, or numbers and categories."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -15,8 +15,9 @@ from cutlayer.device.inputs.wording import listed
 from cutlayer.errors import InputError
 from cutlayer.formats.inputs import ArrayInput, ImageInput, Input, TableInput, TextInput, WindowInput
 from cutlayer.training.columns import Columns
-from cutlayer.training.data import class_folders, column_types, file_lists, sensor_windows, specs
+from cutlayer.training.data import class_folders, column_types, file_lists, media, recordings, sensor_windows, specs
 from cutlayer.training.data.dataset import Dataset, kind
+from cutlayer.training.data.media import Medium
 from cutlayer.training.data.roles import resolve
 
 
@@ -43,9 +44,11 @@ def read(table: Table, folder: Path, columns: Columns, spec: Input | None) -> Da
         return _rows(table, columns, spec, notes=[])
     if isinstance(spec, ArrayInput):
         return Dataset(spec, table.signal(free), table, columns, notes=number_notes(table, free))
-    if wanted in (None, "image") and (files := file_lists.image_column(table, free)):
-        data = listed_images(file_lists.image_paths(table, files, folder), table, folder, columns, spec)
-        return replace(data, notes=[_only_input(f'the image that "{files}" names', files, free), *data.notes])
+    for medium in media.fitting(wanted):
+        if column := file_lists.file_column(table, free, medium):
+            data = listed_files(medium, file_lists.listed_paths(table, column, folder), table, folder, columns, spec)
+            note = _only_input(f'the {medium.noun} that "{column}" names', column, free)
+            return replace(data, notes=[note, *data.notes])
 
     table = table.with_inputs(free)
     for name in free:
@@ -57,7 +60,10 @@ def read(table: Table, folder: Path, columns: Columns, spec: Input | None) -> Da
     return _rows(table, columns, spec, notes)
 
 
-def images(paths: list[Path], table: Table, columns: Columns, spec: Input | None) -> Dataset:
+def files(medium: Medium, paths: list[Path], table: Table, columns: Columns, spec: Input | None) -> Dataset:
+    """The data set in which each row of `table` describes one of `paths`."""
+    if medium is media.RECORDINGS:
+        return recordings.read(paths, table, columns, spec)
     if not isinstance(spec, ImageInput):
         some = paths[:: max(1, len(paths) // 16)]
         sizes = [image.pixels(ImageInput(specs.IMAGE_SIDE, specs.IMAGE_SIDE), path).shape[:2] for path in some]
@@ -65,29 +71,31 @@ def images(paths: list[Path], table: Table, columns: Columns, spec: Input | None
     return Dataset(spec, paths, table, columns)
 
 
-def listed_images(paths: list[Path], table: Table, folder: Path, columns: Columns, spec: Input | None) -> Dataset:
-    """The images that a table names. If it gives no split, the folders that they lie in may."""
+def listed_files(
+    medium: Medium, paths: list[Path], table: Table, folder: Path, columns: Columns, spec: Input | None
+) -> Dataset:
+    """The files that a table names. If it gives no split, the folders that they lie in may."""
     notes: list[str] = []
     if not columns.split and "split" not in table:
         parts, notes = class_folders.split_by_folder(folder, paths)
         if parts is not None:
             table = replace(table, columns={**table.columns, "split": parts})
             columns = msgspec.structs.replace(columns, split="split")
-    data = replace(images(paths, table, columns, spec), notes=notes)
+    data = files(medium, paths, table, columns, spec)
     for column in columns.labels:
-        _check_one_label_each(paths, data, column)
-    return data
+        _check_one_label_each(data, column)
+    return replace(data, notes=[*notes, *data.notes])
 
 
-def _check_one_label_each(paths: list[Path], data: Dataset, column: str) -> None:
+def _check_one_label_each(data: Dataset, column: str) -> None:
     labels = data.labels(column, required=False)
     first_rows: dict[Path, int] = {}
-    for row, path in enumerate(paths):
+    for row, path in enumerate(data.samples):
         earlier, later = labels.ids[first_rows.setdefault(path, row)], labels.ids[row]
         if earlier != later and min(earlier, later) >= 0:
             raise InputError(
                 f'{data.table.place(row)}: {path.name} is listed again, with "{labels.names[later]}" as its "{column}" '
-                f'after "{labels.names[earlier]}". An image has one class in each task, so keep one of the rows.'
+                f'after "{labels.names[earlier]}". A file has one class in each task, so keep one of the rows.'
             )
 
 

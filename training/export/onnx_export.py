@@ -20,7 +20,7 @@ from cutlayer.device.inputs.feeds import Feeder
 from cutlayer.errors import InputError
 from cutlayer.formats.bundle import Bundle, Manifest, SelfTest, TensorSpec, lowest_format
 from cutlayer.formats.features import Array, FeatureSpec
-from cutlayer.formats.inputs import ArrayInput, ImageInput, Input, TableInput, TextInput, WindowInput
+from cutlayer.formats.inputs import ArrayInput, AudioInput, ImageInput, Input, TableInput, TextInput, WindowInput
 
 IR_VERSION = 8
 OPSET = 18
@@ -105,6 +105,8 @@ def synthetic(spec: Input, tokenizer: bytes | None = None) -> dict[str, Array]:
         case ImageInput():
             # Larger than a small network's input on one side, so that the resize is tested both ways.
             return {"x": rng.integers(0, 256, (rows, 75, 21, 3), np.uint8)}
+        case AudioInput():
+            return {"x": rng.normal(scale=0.1, size=(2, spec.length)).astype(np.float32)}
         case TextInput():
             texts = ["A short test.", "Naïve café, 東京 and 🙂 make a longer one than that", "0123456789"]
             return next(Feeder(spec, tokenizer).batches(texts))

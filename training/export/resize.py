@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 from PIL.Image import Resampling
 
 from cutlayer.formats.inputs import ImageInput
-from cutlayer.training.export.onnx_export import IR_VERSION, OPSET
+from cutlayer.training.export import graph_nodes
 
 # The attributes with which ONNX's Resize gives what each of Pillow's filters gives.
 FILTERS: dict[int, dict[str, Any]] = {
@@ -53,23 +53,7 @@ class Recipe:
         return replace(self, crop=(scale(self.crop[0]), scale(self.crop[1])), resize=resize)
 
 
-class _Builder:
-    """Collects nodes and constants. Each method returns the name of the tensor that it makes."""
-
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[TensorProto] = []
-
-    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        name = f"resize.{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
-        return name
-
-    def constant(self, value: Any, dtype: type = np.int64) -> str:
-        name = f"resize.constant.{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.array(value, dtype), name))
-        return name
-
+class _ImageNodes(graph_nodes.Nodes):
     def size(self, image: str) -> str:
         return self.add("Shape", image, start=2)
 
@@ -88,7 +72,7 @@ class _Builder:
 
 def front(recipe: Recipe) -> onnx.ModelProto:
     """From RGB uint8 [rows, any height, any width, 3] to whole-numbered floats [rows, 3, height, width]."""
-    nodes = _Builder()
+    nodes = _ImageNodes("resize")
     image = nodes.add("Cast", nodes.add("Transpose", "x", perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)
     if isinstance(recipe.resize, int):
         longest = nodes.add("Mul", nodes.shorter_edge(image), nodes.constant(_MAX_ASPECT_RATIO))
@@ -105,20 +89,13 @@ def front(recipe: Recipe) -> onnx.ModelProto:
     image = nodes.resample(image, size, recipe.filter)
     if recipe.resize != recipe.crop:
         image = nodes.crop_centre(image, nodes.constant(recipe.crop))
-    graph = helper.make_graph(
-        [*nodes.nodes, helper.make_node("Identity", [image], ["pixels"])],
-        "front",
-        [helper.make_tensor_value_info("x", TensorProto.UINT8, ["rows", "height", "width", 3])],
-        [helper.make_tensor_value_info("pixels", TensorProto.FLOAT, ["rows", 3, *recipe.crop])],
-        nodes.constants,
+    return nodes.model(
+        helper.make_tensor_value_info("x", TensorProto.UINT8, ["rows", "height", "width", 3]),
+        image,
+        helper.make_tensor_value_info("pixels", TensorProto.FLOAT, ["rows", 3, *recipe.crop]),
     )
-    return helper.make_model(graph, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)])
 
 
 def prepend(recipe: Recipe, model: onnx.ModelProto) -> onnx.ModelProto:
     """Put the resize before a graph whose input is `pixels`."""
-    first, rest = front(recipe).graph, model.graph
-    graph = helper.make_graph(
-        [*first.node, *rest.node], "extractor", first.input, rest.output, [*first.initializer, *rest.initializer]
-    )
-    return helper.make_model(graph, ir_version=IR_VERSION, opset_imports=model.opset_import)
+    return graph_nodes.join(front(recipe), model)

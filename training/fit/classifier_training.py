@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from cutlayer.formats.bundle import ScoredHead
-from cutlayer.formats.inputs import ImageInput
+from cutlayer.formats.inputs import AudioInput, ImageInput
 from cutlayer.formats.release import HeadSpec, digest
 from cutlayer.heads.modules import Mlp
 from cutlayer.heads.score_correction import Correction
 from cutlayer.training.auditor import intervals, plans
 from cutlayer.training.fit import calibration, code_search, encoder, loops
 from cutlayer.training.fit.fitting import Fitted, Run, device
+from cutlayer.training.models import sound_network
 from cutlayer.training.models.bottlenecks import ClassCode
 from cutlayer.training.models.scorer import ScoredExtractor, Scorer
 
@@ -78,9 +79,9 @@ class ClassifierTraining:
         classifier = bottleneck.scores if isinstance(bottleneck, ClassCode) else self.encoder.classifier
         assert classifier is not None
         scorer = calibration.fit_scorer(classifier, held_out, truth, self.targets)
-        if isinstance(self.run.preprocessor.spec, ImageInput):
-            pictures = calibration.empty_pictures()
-            inputs = replace(self.run, data=replace(self.run.data, samples=pictures)).inputs(np.arange(len(pictures)))
+        if isinstance(spec := self.run.preprocessor.spec, ImageInput | AudioInput):
+            blanks = calibration.empty_pictures() if isinstance(spec, ImageInput) else sound_network.room_noises(spec)
+            inputs = replace(self.run, data=replace(self.run.data, samples=blanks)).inputs(np.arange(len(blanks)))
             empty = encoder.embed(self.encoder.module, inputs, device())
             scorer.realness = calibration.fit_realness(torch.cat([self.encoder.train, self.encoder.val]), empty)
         return scorer

@@ -10,9 +10,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from cutlayer.errors import InputError
 from cutlayer.formats.features import Array
+from cutlayer.formats.inputs import AudioInput
 from cutlayer.training.fit import loops
 from cutlayer.training.fit.loops import BATCH, Targets
-from cutlayer.training.models import networks
+from cutlayer.training.models import networks, sound_network
 from cutlayer.training.models.preprocessing import Preprocessor
 
 # The budget counts arithmetic and steps, not seconds, so that a seed gives the same release on a busy machine.
@@ -118,6 +119,8 @@ def _build(preprocessor: Preprocessor, sample: Tensor, network: nn.Module | None
         return nn.Sequential(first, copy.deepcopy(network).float(), nn.Flatten())
     if preprocessor.backbone is not None:
         return nn.Sequential(networks.Standardize(sample, [0]), nn.Dropout(0.1), *networks.dense(sample.shape[1], 384))
+    if isinstance(preprocessor.spec, AudioInput):
+        return sound_network.build(preprocessor.spec)
     return networks.default(preprocessor.spec, sample)
 
 

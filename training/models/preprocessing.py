@@ -1,4 +1,4 @@
-"""All that comes before the trained layers: the client's own preprocessing, the resize, and any frozen backbone."""
+"""All that comes before the trained layers: the client's preprocessing, a resize or spectrogram, and any backbone."""
 
 import itertools
 import math
@@ -16,10 +16,10 @@ from cutlayer.device.graph import Graph
 from cutlayer.device.inputs.feeds import Feeder
 from cutlayer.errors import InputError
 from cutlayer.formats.features import Array
-from cutlayer.formats.inputs import ImageInput, Input, TextInput
+from cutlayer.formats.inputs import AudioInput, ImageInput, Input, TextInput
 from cutlayer.training import progress
 from cutlayer.training.data.dataset import Dataset
-from cutlayer.training.export import onnx_export, resize
+from cutlayer.training.export import graph_nodes, onnx_export, resize, spectrogram
 
 TEXT_BACKBONE = "sentence-transformers/all-MiniLM-L6-v2"
 # Photos of different sizes are resized one by one, and gathered again so that a backbone gets about this many pixels.
@@ -83,6 +83,9 @@ class Preprocessor:
         feeds = Feeder(self.spec, self.tokenizer).batches(samples)
         if isinstance(self.spec, ImageInput):
             return _resized(feeds, self.recipe or resize.Recipe.stretch(self.spec))
+        if isinstance(self.spec, AudioInput):
+            front = Graph(spectrogram.LogMel(self.spec).front().SerializeToString(), threads=1)
+            return ([front(inputs)] for inputs in feeds)
         return (list(inputs.values()) for inputs in feeds)
 
     def prepare(self, data: Dataset, index: Array, device: torch.device) -> Array:
@@ -113,6 +116,10 @@ class Preprocessor:
     def graph(self, rest: nn.Module, outputs: Sequence[str] = ("values",)) -> onnx.ModelProto:
         """The whole extractor's graph, given the layers that follow the preprocessor and their outputs' names."""
         whole = _Whole(self.backbone or nn.Identity(), rest).cpu().eval()
+        if isinstance(self.spec, AudioInput):
+            log_mel = spectrogram.LogMel(self.spec)
+            example = {spectrogram.OUTPUT: np.zeros((2, *log_mel.shape), np.float32)}
+            return graph_nodes.join(log_mel.front(), onnx_export.to_onnx(whole, example, outputs))
         if not isinstance(self.spec, ImageInput):
             return onnx_export.to_onnx(whole, onnx_export.synthetic(self.spec, self.tokenizer), outputs)
         example = {"pixels": np.zeros((2, 3, self.spec.height, self.spec.width), np.float32)}

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from cutlayer.device.inputs import arrays, rows
+from cutlayer.device.inputs import arrays, audio, rows
 from cutlayer.device.inputs.samples import Samples
 from cutlayer.errors import InputError
 from cutlayer.formats.features import Array
-from cutlayer.formats.inputs import ArrayInput, ImageInput, Input, TableInput, TextInput, WindowInput
+from cutlayer.formats.inputs import ArrayInput, AudioInput, ImageInput, Input, TableInput, TextInput, WindowInput
 
 _BATCH_ROWS = 64
 _BATCH_BYTES = 1 << 22
@@ -34,6 +34,8 @@ class Feeder:
                 from cutlayer.device.inputs import image
 
                 self.prepare = partial(image.pixels, spec)
+            case AudioInput():
+                self.prepare = partial(audio.clip, spec)
             case TextInput():
                 from cutlayer.device.inputs import text
 
@@ -73,6 +75,8 @@ def read(spec: Input, path: Path) -> Samples:
     if not path.is_file():
         raise InputError(f"{path} is not a file.")
     suffix = path.suffix.lower()
+    if isinstance(spec, AudioInput):
+        return Samples([path])
     if suffix in arrays.SUFFIXES and not isinstance(spec, TableInput):
         return Samples(_from_array(spec, arrays.samples(path, arrays.load(path)), many=suffix == ".npz"))
     if isinstance(spec, ImageInput):

@@ -5,9 +5,9 @@ import posixpath
 from collections import Counter
 from collections.abc import Sequence
 
-from cutlayer.device.inputs import image
+from cutlayer.device.inputs import audio, image
 
-_MEDIA = {".aac", ".flac", ".m4a", ".mkv", ".mov", ".mp3", ".mp4", ".ogg", ".opus", ".wav", ".webm", *image.SUFFIXES}
+_MEDIA = {".aac", ".m4a", ".mkv", ".mov", ".mp4", ".webm", *audio.SUFFIXES, *image.SUFFIXES}
 _DATA = {".dat", ".dcm", ".docx", ".edf", ".gz", ".mat", ".md", ".nii", ".npy", ".npz", ".parquet", ".pt", ".xlsx"}
 # Python's own list of endings, which unlike the system's is the same everywhere.
 _SUFFIXES = {*_MEDIA, *_DATA, *mimetypes.MimeTypes().types_map[True]}

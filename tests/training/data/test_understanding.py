@@ -38,11 +38,11 @@ def said(data):
     return "\n".join(summary.describe(data))
 
 
-@pytest.mark.parametrize("cell", ["{}.wav", "clips/take {} of the day.FLAC", "{}.npy", "clip_take_{}"])
+@pytest.mark.parametrize("cell", ["{}.m4a", "clips/take {} of the day.MP4", "{}.npy", "clip_take_{}"])
 @pytest.mark.parametrize("kind", [None, "text"])
 def test_names_of_files_are_never_text(tmp_path, cell, kind):
     for i in range(8):
-        (tmp_path / f"clip_take_{i}.wav").touch()
+        (tmp_path / f"clip_take_{i}.m4a").touch()
     path = table(tmp_path, "file,y", [f"{cell.format(i)},{i % 2}" for i in range(8)], "labels.csv")
     for data in (path, tmp_path):
         with pytest.raises(InputError, match=r'"file" in labels\.csv names \.\w+ files'):

@@ -17,6 +17,7 @@ from cutlayer.training.auditor import raw_inputs
 from cutlayer.training.auditor.rebuilding.problem import Problem
 from cutlayer.training.auditor.rebuilding.targets import Grid
 from cutlayer.training.auditor.rebuilding.torch_graph import TorchGraph, UnsupportedGraphError
+from cutlayer.training.export import spectrogram
 
 # In multiplications of forward passes, and not in seconds, so that the verdict does not depend on the machine.
 BUDGET = 5e11
@@ -63,7 +64,7 @@ class _Search:
     def __init__(self, problem: Problem, bundle: Bundle, target: Grid, start: Array) -> None:
         self._problem, self._target, self._start = problem, target, start
         self._input = bundle.manifest.input
-        self._graph = TorchGraph(bundle.graph)
+        self._graph = TorchGraph(bundle.graph, spectrogram.OUTPUT if target.sound else "x")
         fitted = problem.known[problem.fit]
         self._bounds = float(fitted.min()), float(fitted.max())
         spread = problem.features[problem.fit].std(axis=0, dtype=np.float32)

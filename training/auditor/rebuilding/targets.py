@@ -10,7 +10,7 @@ import tokenizers
 from cutlayer.device.inputs.feeds import Feeder
 from cutlayer.formats.bundle import Bundle
 from cutlayer.formats.features import Array
-from cutlayer.formats.inputs import TableInput, TextInput, WindowInput
+from cutlayer.formats.inputs import AudioInput, TableInput, TextInput, WindowInput
 from cutlayer.training.auditor import raw_inputs
 from cutlayer.training.data.dataset import Dataset
 
@@ -23,13 +23,17 @@ _MOST_DEVIATIONS = 4
 
 @dataclass(frozen=True)
 class Grid:
-    """Pictures of `shape` [channels, height, width], or signals of `shape` [channels, steps], scaled down."""
+    """Pictures of `shape` [channels, height, width], or signals of `shape` [channels, steps], scaled down.
+
+    If the signals are spectrograms, `sound` is the input that they were made from.
+    """
 
     values: Array
     shape: tuple[int, ...]
     mean: Array
     scale: Array
     channels: list[str]
+    sound: AudioInput | None = None
 
     @property
     def kind(self) -> Literal["picture", "signal"]:
@@ -75,12 +79,13 @@ def read(bundle: Bundle, data: Dataset, index: Array, rng: np.random.Generator) 
 
 def _grid(data: Dataset, index: Array) -> Grid:
     x = raw_inputs.arrays(data, index, _MOST_SIGNAL_VALUES)
-    # A picture's colours share one unit. A signal's channels do not, so each is scaled to count alike.
-    axes = (0, 1, 2, 3) if x.ndim == 4 else (0, 2)
+    sound = data.spec if isinstance(data.spec, AudioInput) else None
+    # Colours share one unit, and so do pitches. A sensor's channels do not, so each is scaled to count alike.
+    axes = tuple(range(x.ndim)) if x.ndim == 4 or sound else (0, 2)
     mean, scale = x.mean(axes, keepdims=True), x.std(axes, keepdims=True)
     scale[scale == 0] = 1
     channels = data.spec.channels if isinstance(data.spec, WindowInput) else [str(i + 1) for i in range(x.shape[1])]
-    return Grid(((x - mean) / scale).reshape(len(x), -1), x.shape[1:], mean, scale, channels)
+    return Grid(((x - mean) / scale).reshape(len(x), -1), x.shape[1:], mean, scale, channels, sound)
 
 
 def _tokens(bundle: Bundle, data: Dataset, index: Array) -> Tokens:

@@ -22,16 +22,19 @@ class UnsupportedGraphError(Exception):
 
 
 class TorchGraph:
-    """The graph's first output as a function of its input `x`.
+    """The graph's first output as a function of the tensor `source`, which is its input or lies on the way.
 
     Attributes:
         cost: Roughly how many multiplications the last call took for each row.
     """
 
-    def __init__(self, graph: bytes) -> None:
+    def __init__(self, graph: bytes, source: str = "x") -> None:
         model = onnx.load_model_from_string(graph)
         self._output = model.graph.output[0].name
-        self._nodes = _needed_nodes(model.graph, self._output)
+        self._source = source
+        self._nodes = _needed_nodes(model.graph, source, self._output)
+        if source != "x" and any("x" in node.input for node in self._nodes):
+            raise UnsupportedGraphError(f"The features do not follow from {source} alone.")
         self._opsets = {opset.domain: opset.version for opset in model.opset_import}
         self._weights = {tensor.name: torch.tensor(numpy_helper.to_array(tensor)) for tensor in model.graph.initializer}
         self._fixed: dict[str, Tensor] = {}
@@ -42,7 +45,7 @@ class TorchGraph:
         # What does not depend on the input's values, such as a shape, is worked out once for each shape of input.
         if x.shape != self._shape:
             self._shape, self._fixed = x.shape, dict(self._weights)
-        values = {**self._fixed, "x": x}
+        values = {**self._fixed, self._source: x}
         self.cost = 0.0
         for node in self._nodes:
             if node.output[0] in self._fixed:
@@ -81,10 +84,10 @@ class TorchGraph:
         return [torch.tensor(output) for output in outputs]
 
 
-def _needed_nodes(graph: onnx.GraphProto, output: str) -> list[onnx.NodeProto]:
+def _needed_nodes(graph: onnx.GraphProto, source: str, output: str) -> list[onnx.NodeProto]:
     needed, nodes = {output}, []
     for node in reversed(graph.node):
-        if needed.intersection(node.output):
+        if needed.intersection(node.output) and source not in node.output:
             needed.update(name for name in node.input if name)
             nodes.append(node)
     return nodes[::-1]
