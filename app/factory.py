@@ -6,6 +6,7 @@ from flask import Flask
 from flask_smorest import Api
 
 from cutlayer.app import cors, problems
+from cutlayer.app.console import blueprint as console
 from cutlayer.app.fast_path import with_fast_path
 from cutlayer.app.messages import response_schemas
 from cutlayer.app.request_meter import RequestMeter
@@ -36,5 +37,6 @@ def create_app(settings: Settings) -> Flask:
         api.register_blueprint(module.routes)
     problems.install(app)
     app.register_blueprint(page.routes)
+    console.install(app, shared)
     app.wsgi_app = cors.allow(settings.cors_origins, app.wsgi_app)  # type: ignore[method-assign, assignment]
     return app

@@ -27,6 +27,7 @@ from cutlayer.errors import CutlayerError, InputError
 from cutlayer.formats.features import Array
 from cutlayer.formats.release import Release
 from cutlayer.service.ops.supervisor import stop_with_parent
+from cutlayer.service.registry import sign_ins
 from cutlayer.service.registry.api_keys import Keys
 from cutlayer.service.registry.rollout import Rollout
 from cutlayer.service.settings import Settings
@@ -42,7 +43,7 @@ DRAWINGS_TO_TRAIN = 700
 def run(once: bool, host: str, port: int | None) -> None:
     home = Settings.load().home_path / "demo"
     os.environ.pop("REDIS_URL", None)
-    for name in ("STORE", "PUBLISHER", "POOLS", "REPLICAS"):
+    for name in ("STORE", "PUBLISHER", "POOLS", "REPLICAS", "CONSOLE_SIGN_INS"):
         os.environ.pop(f"CUTLAYER_{name}", None)
     os.environ.update(
         CUTLAYER_HOME=str(home),
@@ -70,6 +71,8 @@ def run(once: bool, host: str, port: int | None) -> None:
                 print(f"  export CUTLAYER_KEY={text}\n  {sys.argv[0]} predict digits {home / 'digit.npy'}")
                 token = client.create_token(ttl=24 * 3600).token
                 _invite(page_link.page_link(page_link.for_phones(url), token, publisher, "digits"))
+                _, secret = sign_ins.SignIns(settings).create("demo", 24 * 3600)
+                print(f"\nWatch the service in its console:\n{sign_ins.link(url, secret)}")
                 print("\nCtrl-C stops the service.", flush=True)
                 with contextlib.suppress(KeyboardInterrupt):
                     service.wait()

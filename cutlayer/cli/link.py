@@ -22,14 +22,17 @@ commands = typer.Typer()
 KEY_NAME = "page-links"
 LONGEST_SECONDS = 24 * 3600
 
+Url = Annotated[
+    str | None, typer.Option(envvar="CUTLAYER_URL", help="The service's address. By default, this machine's.")
+]
+Port = Annotated[int, typer.Option(envvar="PORT", min=1, max=65535, help="Its port, without --url.")]
+
 
 @commands.command()
 def link(
     name: str,
-    url: Annotated[
-        str | None, typer.Option(envvar="CUTLAYER_URL", help="The service's address. By default, this machine's.")
-    ] = None,
-    port: Annotated[int, typer.Option(envvar="PORT", min=1, max=65535, help="Its port, without --url.")] = 8000,
+    url: Url = None,
+    port: Port = 8000,
     ttl: Annotated[int, typer.Option(min=1, max=LONGEST_SECONDS, help="Seconds for which the link works.")] = 3600,
     as_json: Json = False,
 ) -> None:
@@ -39,7 +42,7 @@ def link(
     from cutlayer.cli import page_link
 
     if url:
-        _check_url(url)
+        check_url(url)
     expires = time.time() + ttl
     with session() as (client, settings):
         publisher = _publisher(client, settings, name)
@@ -61,7 +64,7 @@ def link(
         print(f"cutlayer: {page.HOW_TO_GET}", file=sys.stderr)
 
 
-def _check_url(url: str) -> None:
+def check_url(url: str) -> None:
     try:
         parts = urlsplit(url)
         usable = parts.scheme in {"http", "https"} and parts.hostname and parts.port != 0

@@ -91,7 +91,10 @@ def _run(
 
 def _web(host: str, port: int, settings: "Settings") -> "Child":
     from cutlayer.service.ops.supervisor import Child
+    from cutlayer.service.registry.sign_ins import SignIns
 
+    # A wrong setting is named here, and not in the traceback of each web process.
+    SignIns(settings)
     # granian shares its port with any process that asks, so a second service would silently split the traffic.
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]

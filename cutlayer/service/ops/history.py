@@ -11,10 +11,12 @@ from cutlayer.service.ops import histograms, request_counts
 from cutlayer.service.queue.jobs import Jobs
 from cutlayer.service.queue.worker_reports import WorkerReports
 from cutlayer.service.redis import keyspace
-from cutlayer.service.redis.connection import call, script
+from cutlayer.service.redis.connection import Client, call, script
 
 SAMPLE_SECONDS = 10
 KEEP_SECONDS = 6 * 3600
+# For this long without a sample, no web process ran or Redis was away.
+GAP_SECONDS = 3.5 * SAMPLE_SECONDS
 SUBMISSION = ("POST", "/v1/models/<name>/jobs")
 
 
@@ -68,12 +70,12 @@ class History:
         sample = msgspec.json.encode(self._sample())
         call(self._client, script("history_add", SAMPLE_SECONDS * 900, KEEP_SECONDS * 1000, sample))
 
-    def read_new(self) -> None:
-        seconds, microseconds = self._client.time()
+    def read_new(self, client: Client) -> None:
+        seconds, microseconds = client.time()
         self._clock_offset = seconds + microseconds / 1e6 - time.time()
         kept = [(at, sample) for at, sample in self.samples if 0 <= self.now - at <= KEEP_SECONDS]
         after = round(kept[-1][0] * 1000) if kept else 0
-        new = map(_decoder.decode, self._client.zrangebyscore(keyspace.HISTORY, f"({after}", "+inf"))
+        new = map(_decoder.decode, client.zrangebyscore(keyspace.HISTORY, f"({after}", "+inf"))
         self.samples = kept + [(milliseconds / 1000, sample) for milliseconds, sample in new]
 
     def _sample(self) -> Sample:
@@ -119,7 +121,7 @@ def periods(samples: Sequence[Timed], since: float, seconds: float) -> Iterator[
 def _follows(earlier: Timed, later: Timed) -> bool:
     (start, before), (end, after) = earlier, later
     kept_its_counts = after.succeeded >= before.succeeded and sum(after.submissions) >= sum(before.submissions)
-    return end - start < 3.5 * SAMPLE_SECONDS and kept_its_counts
+    return end - start < GAP_SECONDS and kept_its_counts
 
 
 def _period(run: Sequence[Timed]) -> Period:

@@ -25,12 +25,12 @@ def check_name(kind: str, name: str) -> str:
     return name
 
 
-def unknown_name(kind: str, name: str, known: Sequence[str]) -> InputError:
-    """The error for a mistyped name. Of many names, it shows only those that are alike."""
+def unknown_name(kind: str, name: str, known: Sequence[str], listing: str | None = None) -> InputError:
+    """The error for a mistyped name. Of many names, it shows only those that are alike, and the `listing` command."""
     if len(known) <= MOST_NAMES_SHOWN:
         hint = f"The {kind}s are: {', '.join(sorted(known)) or 'none yet'}."
     else:
-        hint = f"`cutlayer {kind}s list` shows all {len(known):,}."
+        hint = f"`{listing or f'cutlayer {kind}s list'}` shows all {len(known):,}."
         if alike := difflib.get_close_matches(name, known):
             hint = f"Did you mean {' or '.join(alike)}? {hint}"
     return InputError(f'There is no {kind} named "{name}". {hint}')

@@ -102,7 +102,10 @@ class Deliveries:
         return [name.decode() for name in self.client.zrange(_BY_STATUS[status] + key_id, 0, -1)]
 
     def count(self, key_ids: Sequence[str], status: str) -> int:
-        return sum(call(self.client, *(("ZCARD", _BY_STATUS[status] + key_id) for key_id in key_ids)))
+        return sum(self.counts(key_ids, status))
+
+    def counts(self, key_ids: Sequence[str], status: str) -> list[int]:
+        return call(self.client, *(("ZCARD", _BY_STATUS[status] + key_id) for key_id in key_ids))
 
     def has_sender(self) -> bool:
         """Whether a webhooks process has looked for deliveries in the last few seconds."""
