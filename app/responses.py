@@ -26,12 +26,29 @@ class ExtractorDocument(msgspec.Struct):
     packed: Annotated[bool, msgspec.Meta(description="Whether a binary body packs its codes into bits.")]
 
 
+class OutputDocument(msgspec.Struct):
+    """What a head answers with.
+
+    Attributes:
+        kind: `class`, `tags`, `numbers` or `match`.
+        size: What one row's result counts toward a job's limit, besides the labels that `top_k` ranks.
+        shape: For numbers, the shape of a result's `values`.
+        names: For numbers, what each one is, if they have names.
+    """
+
+    kind: str
+    size: int
+    shape: list[int] = []
+    names: list[str] = []
+
+
 class ModelDocument(msgspec.Struct):
     """A model's current version."""
 
     name: str
     version: int
     heads: list[str]
+    outputs: Annotated[dict[str, OutputDocument], msgspec.Meta(description="By head.")]
     bits: float
     verdict: Verdict
     limit: Annotated[float | None, msgspec.Meta(description="The leak that the audit allowed, in points.")]

@@ -10,6 +10,7 @@ from marshmallow.validate import Length, OneOf, Range
 from cutlayer.formats.jobs import Priority
 
 LONGEST_DEADLINE = 30 * 24 * 3600
+MOST_HEADS = 64
 
 
 class Rows(fields.List[Any]):
@@ -53,6 +54,12 @@ def _text(longest: int, **options: Any) -> fields.String:
 class OptionsSchema(Schema):
     extractor = _text(64, required=True, metadata={"description": "The id of the bundle that made the features."})
     head = _text(256, allow_none=True)
+    heads = fields.List(
+        _text(256),
+        allow_none=True,
+        validate=Length(1, MOST_HEADS),
+        metadata={"description": "Several heads, in place of `head`. Each result then has theirs under `heads`."},
+    )
     top_k = Whole(load_default=5, validate=Range(min=1))
     webhook_url = _text(2000, allow_none=True)
     reference = _text(256, allow_none=True)

@@ -16,7 +16,7 @@ from cutlayer.app.messages import load, parse_json
 from cutlayer.app.problems import Problem
 from cutlayer.app.runtime.state import State
 from cutlayer.app.schemas import OptionsSchema, SubmissionSchema
-from cutlayer.formats.limits import MAX_JOB_SCORES
+from cutlayer.formats.limits import MAX_JOB_SCORES, NUMBERS_PER_SCORE
 from cutlayer.service.queue.jobs import Submission
 from cutlayer.service.queue.lanes import lane_of
 from cutlayer.service.queue.records import Job
@@ -44,7 +44,9 @@ _job_ids = _random_ids()
 @functools.lru_cache(1024)
 def _query_options(query: str) -> dict[str, Any]:
     # Phones send the same few query strings over and over.
-    return load(_options, dict(parse_qsl(query, keep_blank_values=True)))
+    pairs = parse_qsl(query, keep_blank_values=True)
+    heads = [value for name, value in pairs if name == "heads"]
+    return load(_options, {**dict(pairs), "heads": heads or None})
 
 
 def _read(shared: State, who: Caller, environ: WSGIEnvironment) -> tuple[dict[str, Any], Any]:
@@ -76,25 +78,47 @@ def _version(model: Model, extractor: str) -> Version:
     return version
 
 
+def _heads(version: Version, options: dict[str, Any]) -> list[str]:
+    """The heads that the job asks, each once."""
+    if options.get("head") and options.get("heads"):
+        raise Problem("invalid", "Give head or heads, not both.")
+    heads = list(dict.fromkeys(options.get("heads") or [options.get("head") or next(iter(version.heads))]))
+    for head in heads:
+        if head not in version.heads:
+            hint = " For several, repeat the option: heads=a&heads=b." if "," in head else ""
+            raise Problem(
+                "unknown-head", f'This extractor has no head "{head}". Its heads are: {", ".join(version.heads)}.{hint}'
+            )
+    return heads
+
+
+def _result_bytes(version: Version, heads: list[str], rows: int, top_k: int) -> int:
+    """The room to set aside for a job's results. A job whose results could be too large is refused."""
+    size = sum(version.result_size(head, top_k) for head in heads)
+    if rows * size > MAX_JOB_SCORES:
+        raise Problem(
+            "invalid",
+            f"A job's results may hold {MAX_JOB_SCORES} scores, and each of these {rows} rows needs {size}. Each head "
+            f"counts its top_k, all its tags, or one for every {NUMBERS_PER_SCORE} numbers. "
+            "Lower top_k, or split the job.",
+        )
+    return rows * (size + len(heads)) * SCORE_BYTES
+
+
 def prepare(shared: State, who: Caller, model: Model, environ: WSGIEnvironment) -> tuple[Submission, bool]:
     """Return what to queue, and whether its extractor is retired."""
     options, features = _read(shared, who, environ)
     version = _version(model, options["extractor"])
-    head = options.get("head") or next(iter(version.heads))
-    if head not in version.heads:
-        raise Problem(
-            "unknown-head", f'This extractor has no head "{head}". Its heads are: {", ".join(version.heads)}.'
-        )
+    heads = _heads(version, options)
 
     if binary := isinstance(features, bytes):
         rows = version.features.check(features)
     else:
         rows, features = len(features), version.features.encode(features)
-    top_k = min(options["top_k"], version.heads[head])
+    top_k = min(options["top_k"], max(1, *(version.heads[head] for head in heads)))
     if rows > shared.settings.max_rows:
         raise Problem("invalid", f"A job may hold {shared.settings.max_rows} rows, and this one has {rows}. Split it.")
-    if rows * top_k > MAX_JOB_SCORES:
-        raise Problem("invalid", f"Rows times top_k may be {MAX_JOB_SCORES} at most. Lower top_k, or split the job.")
+    cost = len(features) + _result_bytes(version, heads, rows, top_k)
 
     job = Job(
         format=1,
@@ -104,15 +128,17 @@ def prepare(shared: State, who: Caller, model: Model, environ: WSGIEnvironment) 
         subject=who.owner[1],
         model=model.name,
         version=version.number,
-        head=head,
-        head_id=version.head_ids.get(head),
+        head=heads[0],
+        head_id=version.head_ids.get(heads[0]),
         extractor=version.extractor,
         rows=rows,
         top_k=top_k,
     )
+    if options.get("heads"):
+        job.format, job.heads = 2, {head: version.head_ids.get(head) for head in heads}
     _set_webhook(shared, who, job, options)
     lane = lane_of(job, model.pool, version.release, options.get("priority") or "normal")
-    submission = Submission(job, features, lane, cost=len(features) + rows * (top_k + 1) * SCORE_BYTES)
+    submission = Submission(job, features, lane, cost)
     if isinstance(deadline := options.get("deadline"), datetime):
         submission.deadline = max(1, min(round(deadline.timestamp() * 1000), 10**13))
     elif deadline:

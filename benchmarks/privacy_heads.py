@@ -57,7 +57,7 @@ def million(data: Path, out: Path) -> None:
         start = time.perf_counter()
         head, weights = galleries.Entries(entries, labels, np.ones(len(labels), bool)).head("gallery", spec)
         built = time.perf_counter() - start
-        gallery, times = modules.load(head, weights, spec), []
+        gallery, times = modules.load_gallery(weights, spec), []
         for _ in range(5):
             start = time.perf_counter()
             _, found = gallery(torch.tensor(queries).float(), 5)

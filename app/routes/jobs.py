@@ -41,10 +41,16 @@ PREFER = {"in": "header", "name": "Prefer", "schema": {"type": "string"}, "examp
 SUBMIT_PARAMETERS = [
     PREFER,
     {"in": "header", "name": "Idempotency-Key", "schema": {"type": "string", "minLength": 1, "maxLength": 255}},
+    {
+        "in": "query",
+        "name": "heads",
+        "schema": {"type": "array", "items": {"type": "string"}},
+        "description": "As in JSON, for a binary body: `heads=pose&heads=eyes`.",
+    },
     *(
         {"in": "query", "name": name, "schema": {"type": "string"}, "description": "As in JSON, for a binary body."}
         for name in SubmissionSchema().fields
-        if name != "features"
+        if name not in {"features", "heads"}
     ),
 ]
 SUBMIT_BODY = {

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import cast
 
+import msgspec
 from flask import Response, current_app, request, send_file
 from flask_smorest import Blueprint
 from gevent import subprocess
@@ -15,13 +16,13 @@ from cutlayer.app.auth import Caller, caller
 from cutlayer.app.links import link
 from cutlayer.app.messages import answer, content, route
 from cutlayer.app.problems import Problem
-from cutlayer.app.responses import ExtractorDocument, ModelDocument, ModelList
+from cutlayer.app.responses import ExtractorDocument, ModelDocument, ModelList, OutputDocument
 from cutlayer.app.runtime.bundle_index import BundleIndex
 from cutlayer.app.runtime.limits import Download
 from cutlayer.app.runtime.state import State, state
 from cutlayer.errors import TrustError
 from cutlayer.service.registry.catalog import NAME
-from cutlayer.service.registry.models import Model, Models
+from cutlayer.service.registry.models import Model, Models, Version
 
 routes = Blueprint("models", __name__, url_prefix="/v1")
 log = logging.getLogger(__name__)
@@ -74,12 +75,18 @@ def _local_file(bundle_id: str) -> Path:
     return path
 
 
+def _output_document(version: Version, head: str) -> OutputDocument:
+    fields = msgspec.to_builtins(version.output(head))
+    return msgspec.convert({**fields, "size": version.result_size(head, top_k=0)}, OutputDocument)
+
+
 def _document(model: Model) -> ModelDocument:
     version, features = model.current, model.current.features
     return ModelDocument(
         name=model.name,
         version=version.number,
         heads=list(version.heads),
+        outputs={head: _output_document(version, head) for head in version.heads},
         bits=features.bits,
         verdict=version.verdict,
         limit=version.limit,

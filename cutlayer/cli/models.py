@@ -79,13 +79,13 @@ def _try_heads(release: "Release") -> None:
     # Workers do not run on Windows.
     if sys.platform == "win32" or not installed("worker"):
         return
-    from cutlayer.heads import ranking
+    from cutlayer.heads import served
     from cutlayer.workers.inference.head_runner import HeadRunner
 
     features = release.index.features
     for spec in release.index.heads:
         try:
-            HeadRunner(ranking.load(spec, release.weights(spec), features, "cpu"), spec, features, "cpu").warm()
+            HeadRunner(served.load(spec, release.weights(spec), features, "cpu"), spec, features, "cpu").warm()
         except Exception as error:
             raise FormatError(f'The head "{spec.name}" does not load, so nothing has changed: {error}') from None
 

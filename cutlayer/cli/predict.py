@@ -1,7 +1,6 @@
 """`cutlayer predict`: what a phone does, from the command line."""
 
 import contextlib
-import itertools
 import shutil
 import sys
 import tempfile
@@ -75,7 +74,7 @@ def predict(
     if missing := [str(file) for file in files if not file.is_file()]:
         raise InputError(f"There is no such file: {', '.join(missing[:5])}.")
     model = Client(max_bits=max_bits, require_verdict=require_verdict or None, timeout=timeout).model(name)
-    heads: list[str | None] = list(dict.fromkeys(head)) if head else [None]
+    heads = list(dict.fromkeys(head)) if head else None
 
     # Results on a terminal show progress by themselves.
     quiet = not sys.stderr.isatty() or (sys.stdout.isatty() and not as_json)
@@ -84,21 +83,21 @@ def predict(
     with tempfile.TemporaryFile("w+", encoding="utf-8") as documents:
         with progress:
             bar = progress.add_task("Predicting", total=len(files))
-            for origin, results in _answers(model, files, heads, top_k):
+            for origin, answer in _answers(model, files, heads, top_k):
                 progress.advance(bar, 1 / origin.samples_in_file)
-                for answering, result in zip(heads, results, strict=True):
+                for answering, result in answer.heads.items() or [(None, answer)]:
                     if as_json:
                         _add_document(documents, origin, answering, result)
                     else:
-                        _print_line(origin, answering if len(heads) > 1 else None, result)
+                        _print_line(origin, answering if len(answer.heads) > 1 else None, result)
         if as_json:
             _print_array(documents)
 
 
 def _answers(
-    model: "Model", files: list[Path], heads: list[str | None], top_k: int
-) -> Iterator[tuple[Origin, tuple["Result", ...]]]:
-    """Each sample in the files, with a result from each head."""
+    model: "Model", files: list[Path], heads: list[str] | None, top_k: int
+) -> Iterator[tuple[Origin, "Result"]]:
+    """Each sample in the files, with its result."""
     from cutlayer.device.inputs import feeds
 
     unanswered: deque[Origin] = deque()
@@ -113,22 +112,31 @@ def _answers(
                 unanswered.append(Origin(file, found.row(index), len(found), is_whole_file, sample))
                 yield sample
 
-    copies = itertools.tee(samples(), len(heads))
-    streams = [model.predict_many(copy, head=head, top_k=top_k) for copy, head in zip(copies, heads, strict=True)]
     with _naming_the_file(model, unanswered):
-        for results in zip(*streams, strict=True):
-            yield unanswered.popleft(), results
+        for result in model.predict_many(samples(), heads=heads, top_k=top_k):
+            yield unanswered.popleft(), result
 
 
 def _print_line(origin: Origin, head: str | None, result: "Result") -> None:
     place = str(origin) if head is None else f"{origin}\t{printable(head)}"
-    label = "(no match)" if result.label is None else printable(result.label)
-    print(f"{place}\t{label}\t{result.score:.3f}")
+    print(place, *_cells(result), sep="\t")
+
+
+def _cells(result: "Result") -> list[str]:
+    """A label and its score, or each tag and its score, or each number."""
+    import numpy as np
+
+    if result.values is not None:
+        return [str(value) for value in np.ravel(result.values).tolist()]
+    if result.tags is not None:
+        return [cell for tag in result.tags for cell in (printable(tag.label), f"{tag.score:.3f}")] or ["(no tags)"]
+    return ["(no match)" if result.label is None else printable(result.label), f"{result.score:.3f}"]
 
 
 def _add_document(documents: IO[str], origin: Origin, head: str | None, result: "Result") -> None:
     """Each is written after a comma, and `_print_array` skips the first comma."""
-    document = {"file": str(origin.file), "row": origin.row, **msgspec.structs.asdict(result)}
+    fields = msgspec.to_builtins(result) if result.values is None else {"values": result.values}
+    document = {"file": str(origin.file), "row": origin.row, **fields}
     if head is not None:
         document["head"] = head
     documents.write(f",{msgspec.json.encode(document).decode()}")

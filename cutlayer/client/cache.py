@@ -13,19 +13,32 @@ from cutlayer.formats.release import digest
 from cutlayer.formats.statement import Signed
 
 
+class OfferedOutput(msgspec.Struct, frozen=True):
+    """What one row's result from a head counts toward a job's limit, besides the labels that `top_k` ranks."""
+
+    size: int = 0
+
+
+class Offer(Signed, frozen=True):
+    """A signed statement, with what the server says of the model's heads. That part is not signed."""
+
+    heads: tuple[str, ...] = ()
+    outputs: dict[str, OfferedOutput] = msgspec.field(default_factory=dict)
+
+
 class Cache:
     def __init__(self, root: Path, transport: Transport, model: str) -> None:
         self.folder = root / "1" / digest(f"{transport.url} {model}".encode())
         self.transport = transport
 
-    def statement(self) -> Signed | None:
+    def statement(self) -> Offer | None:
         with contextlib.suppress(msgspec.DecodeError):
-            return msgspec.json.decode(_read(self.folder / "statement"), type=Signed)
+            return msgspec.json.decode(_read(self.folder / "statement"), type=Offer)
         return None
 
-    def keep(self, signed: Signed, bundle_id: str) -> None:
+    def keep(self, offer: Offer, bundle_id: str) -> None:
         """Store a newer statement, and drop the bundles that it replaces."""
-        write_atomically(self.folder / "statement", msgspec.json.encode(signed))
+        write_atomically(self.folder / "statement", msgspec.json.encode(offer))
         for path in [*self.folder.glob("*.bundle"), *self.folder.glob("*.part")]:
             if path.stem != bundle_id:
                 path.unlink(missing_ok=True)

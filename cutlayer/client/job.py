@@ -75,7 +75,11 @@ class Job(JobDocument, dict=True):
 
     def _rescore(self) -> "Job":
         scores: DeviceScores | None = self.__dict__["scores"]
-        if scores and self.results:
+        if scores and self.results and self.heads:
+            if any(result.heads.keys() != self.heads.keys() for result in self.results):
+                raise ServiceError("The server's results are not those of the job's heads.", 200, "garbled")
+            self.results = scores.apply_each(self.heads, self.results)
+        elif scores and self.results:
             self.results = scores.apply(self.head_id, self.results)
         return self
 

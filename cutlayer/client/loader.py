@@ -6,20 +6,26 @@ from urllib.parse import quote
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from cutlayer.client.cache import Cache
+from cutlayer.client.cache import Cache, Offer
 from cutlayer.client.demands import Demands
 from cutlayer.client.transport import RETRIED
 from cutlayer.device.extractor import Extractor
 from cutlayer.errors import InputError, ServiceError, TrustError
 from cutlayer.formats.bundle import Bundle
-from cutlayer.formats.statement import Signed, Statement, verify
+from cutlayer.formats.statement import Statement, verify
 
 # With a model in the cache, a device waits only this long for the server before it goes on without.
 OFFLINE_SECONDS = 2
 
 
+class _Verified(NamedTuple):
+    statement: Statement
+    offer: Offer
+
+
 class Loaded(NamedTuple):
     statement: Statement
+    offer: Offer
     extractor: Extractor
 
 
@@ -42,40 +48,40 @@ class Loader:
 
     def _load(self, current: Loaded | None) -> Loaded:
         known = self._known()
-        recent_enough = known is not None and known.sequence >= self.demands.min_sequence
+        recent_enough = known is not None and known.statement.sequence >= self.demands.min_sequence
         fallback = known if recent_enough and not current else None
         try:
             deadline = self.transport.deadline(min(self.transport.timeout, OFFLINE_SECONDS) if fallback else None)
-            signed = self.transport.request("GET", self.path, Signed, deadline=deadline)
+            offer = self.transport.request("GET", self.path, Offer, deadline=deadline)
         except ServiceError as error:
             if fallback and error.status in {None, *RETRIED}:
-                return self._open(fallback, None)
+                return self._open(*fallback, None)
             raise
-        statement = verify(signed, self.publishers, self.name)
-        if statement.sequence < max(known.sequence if known else 0, current.statement.sequence if current else 0):
+        statement = verify(offer, self.publishers, self.name)
+        if any(seen and statement.sequence < seen.statement.sequence for seen in (known, current)):
             raise TrustError(
                 f'The server offers an older sequence of "{self.name}" than this device has seen. '
                 "If its data was restored, the publisher must run `cutlayer models promote`."
             )
-        loaded = self._open(statement, current)
+        loaded = self._open(statement, offer, current)
         # Read again, since another process may have seen a newer one during the download.
-        if not (known := self._known()) or statement.sequence > known.sequence:
-            self.cache.keep(signed, statement.extractor)
+        if not (known := self._known()) or (statement.sequence >= known.statement.sequence and offer != known.offer):
+            self.cache.keep(offer, statement.extractor)
         return loaded
 
-    def _known(self) -> Statement | None:
-        signed = self.cache.statement()
+    def _known(self) -> _Verified | None:
+        offer = self.cache.statement()
         try:
-            return verify(signed, self.publishers, self.name) if signed else None
+            return _Verified(verify(offer, self.publishers, self.name), offer) if offer else None
         except TrustError:
             # It was signed by a key that this app no longer pins.
             return None
 
-    def _open(self, statement: Statement, current: Loaded | None) -> Loaded:
+    def _open(self, statement: Statement, offer: Offer, current: Loaded | None) -> Loaded:
         self.demands.check(statement)
         if current and current.statement.extractor == statement.extractor:
-            return Loaded(statement, current.extractor)
+            return Loaded(statement, offer, current.extractor)
         bundle = Bundle.read(self.cache.bundle(statement.extractor))
         if bundle.manifest.features.bits > statement.bits + 1e-6:
             raise TrustError(f'The bundle of "{self.name}" sends more bits than its statement says.')
-        return Loaded(statement, Extractor(bundle))
+        return Loaded(statement, offer, Extractor(bundle))

@@ -6,13 +6,14 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 from urllib.parse import urlencode
 
 import numpy as np
 
+from cutlayer.client.cache import OfferedOutput
 from cutlayer.client.job import Job, bind
 from cutlayer.client.loader import Loaded, Loader
 from cutlayer.client.scores import DeviceScores
@@ -47,6 +48,11 @@ class Model:
     @property
     def extractor(self) -> Extractor:
         return self._loaded.extractor
+
+    @property
+    def heads(self) -> list[str]:
+        """The names of the model's heads. A job that names none gets the first."""
+        return list(self._loaded.offer.heads)
 
     @property
     def bits(self) -> float:
@@ -92,29 +98,39 @@ class Model:
         """
         return self.extractor.extract(_several(samples))
 
-    def predict(self, sample: Any, *, head: str | None = None, top_k: int = 5, timeout: float | None = None) -> Result:
+    def predict(
+        self,
+        sample: Any,
+        *,
+        head: str | None = None,
+        heads: Sequence[str] | None = None,
+        top_k: int = 5,
+        timeout: float | None = None,
+    ) -> Result:
         """Extract one sample's features, send them, and wait for the answer.
 
         Args:
             sample: One sample.
             head: The head that answers. By default, the model's first.
+            heads: Several heads, in place of `head`. A result then has each one's under `heads`.
             top_k: How many labels the result ranks.
             timeout: The most seconds to wait. By default, the client's.
 
         Returns:
-            The label, its score and the ranking.
+            The label, its score and the ranking, or the head's `tags` or `values`.
 
         Raises:
             JobError: The job ended without a result.
             WaitTimeout: No result came in time.
         """
-        return self._results([sample], {"head": head, "top_k": top_k}, timeout)[0]
+        return self._results([sample], {"head": head, "heads": _names(heads), "top_k": top_k}, timeout)[0]
 
     def predict_many(
         self,
         samples: Iterable[Any],
         *,
         head: str | None = None,
+        heads: Sequence[str] | None = None,
         top_k: int = 5,
         timeout: float | None = None,
         priority: Priority | None = None,
@@ -124,6 +140,7 @@ class Model:
         Args:
             samples: Any iterable of samples. It is read as the results are taken.
             head: The head that answers. By default, the model's first.
+            heads: Several heads, in place of `head`. A result then has each one's under `heads`.
             top_k: How many labels each result ranks.
             timeout: The most seconds to wait for each job. By default, the client's.
             priority: "bulk" lets other jobs go first.
@@ -135,8 +152,8 @@ class Model:
             JobError: A job ended without results.
             WaitTimeout: A job's results did not come in time.
         """
-        options = {"head": head, "top_k": top_k, "priority": priority}
-        rows = max(1, min(JOB_ROWS, JOB_BYTES // self.extractor.features.row_bytes, MAX_JOB_SCORES // max(top_k, 1)))
+        options = {"head": head, "heads": _names(heads), "top_k": top_k, "priority": priority}
+        rows = self._job_rows(options["heads"] or [head], top_k)
         pending: deque[Future[list[Result]]] = deque()
         with ThreadPoolExecutor(JOBS_IN_FLIGHT) as threads:
             for chunk in _chunks(_several(samples), rows):
@@ -153,6 +170,7 @@ class Model:
         webhook_url: str | None = None,
         reference: str | None = None,
         head: str | None = None,
+        heads: Sequence[str] | None = None,
         top_k: int = 5,
         deadline: float | None = None,
         idempotency_key: str | None = None,
@@ -165,6 +183,7 @@ class Model:
             webhook_url: Where the job is sent when it ends. This needs a server key.
             reference: A text of your own that the job carries. This needs a server key.
             head: The head that answers. By default, the model's first.
+            heads: Several heads, in place of `head`. A result then has each one's under `heads`.
             top_k: How many labels each result ranks.
             deadline: The job expires if it has not started within this many seconds.
             idempotency_key: Submitting again under the same key gives the same job. By default, a new key.
@@ -177,6 +196,7 @@ class Model:
             "webhook_url": webhook_url,
             "reference": reference,
             "head": head,
+            "heads": _names(heads),
             "top_k": top_k,
             "deadline": deadline,
             "priority": priority,
@@ -185,6 +205,12 @@ class Model:
         kept = samples if isinstance(samples, np.ndarray) else list(_several(samples))
         job, _ = self._send(kept, options, idempotency_key, None, wait=False)
         return job
+
+    def _job_rows(self, heads: Sequence[str | None], top_k: int) -> int:
+        """The most rows for one job, so that neither its features nor its results are too large."""
+        outputs, default = self._loaded.offer.outputs, next(iter(self.heads), "")
+        size = sum(top_k + outputs.get(head or default, OfferedOutput()).size for head in heads)
+        return max(1, min(JOB_ROWS, JOB_BYTES // self.extractor.features.row_bytes, MAX_JOB_SCORES // max(size, 1)))
 
     def _results(self, samples: Samples, options: dict[str, Any], timeout: float | None) -> list[Result]:
         job, left = self._send(samples, options, None, timeout, wait=True)
@@ -208,7 +234,9 @@ class Model:
             loaded = self._loaded
             features, scores = loaded.extractor.run(samples)
             body = loaded.extractor.features.encode(features)
-            path = f"{self._loader.path}/jobs?{urlencode({'extractor': loaded.statement.extractor, **given})}"
+            path = (
+                f"{self._loader.path}/jobs?{urlencode({'extractor': loaded.statement.extractor, **given}, doseq=True)}"
+            )
             deadline = self._transport.deadline(timeout)
             try:
                 job = self._transport.request(
@@ -225,6 +253,12 @@ class Model:
             if self._loaded is stale:
                 self.refresh()
             return self._loaded.statement.extractor != stale.statement.extractor
+
+
+def _names(heads: Sequence[str] | None) -> list[str] | None:
+    if isinstance(heads, str) or (heads is not None and not len(heads)):
+        raise InputError('`heads` takes a list of one or more names. For one head, pass head="name".')
+    return None if heads is None else list(heads)
 
 
 def _chunks(samples: Iterable[Any], rows: int) -> Iterator[Samples]:

@@ -4,7 +4,7 @@ Short features cannot tell the server how doubtful a sample is, so the server's 
 sample of a class. The extractor knows, and that knowledge never leaves the device.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,13 @@ class DeviceScores:
 
     heads: Sequence[ScoredHead]
     rows: Array
+
+    def apply_each(self, head_ids: Mapping[str, str | None], results: list[Result]) -> list[Result]:
+        """As `apply`, for the results of a job that asked these heads."""
+        columns = [
+            self.apply(head_id, [result.heads[name] for result in results]) for name, head_id in head_ids.items()
+        ]
+        return [Result(heads=dict(zip(head_ids, row, strict=True))) for row in zip(*columns, strict=True)]
 
     def apply(self, head_id: str | None, results: list[Result]) -> list[Result]:
         """The results with these scores, if the head that answered is one that they were calibrated with."""

@@ -20,7 +20,7 @@ class JobDocument(msgspec.Struct):
         status: Every status but `queued` and `running` is final.
         model: The model that answers.
         version: That model's version.
-        head: That version's head.
+        head: That version's head, or the first of several.
         extractor: The id of the bundle that made the features.
         reference: The caller's own text.
         error: Why it failed or expired.
@@ -29,6 +29,7 @@ class JobDocument(msgspec.Struct):
         ended_at: When it ended.
         expires_at: When the server forgets it, once it has ended.
         head_id: A short name for the head's weights. Versions that cutlayer 0.1 published have none.
+        heads: If the job asks several heads: each one's `head_id`, by its name.
     """
 
     id: str
@@ -44,3 +45,4 @@ class JobDocument(msgspec.Struct):
     ended_at: Moment | None
     expires_at: Moment | None
     head_id: str | None = None
+    heads: dict[str, str | None] | None = None

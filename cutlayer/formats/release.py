@@ -12,6 +12,7 @@ import msgspec
 from cutlayer.errors import FormatError
 from cutlayer.files import write_atomically
 from cutlayer.formats.features import FeatureSpec
+from cutlayer.formats.outputs import ClassOutput, MatchOutput, Output
 
 INDEX = "release.json"
 BUNDLE = "extractor.bundle"
@@ -49,6 +50,18 @@ class HeadSpec(msgspec.Struct, frozen=True):
     config: dict[str, Any] = {}
     # When the best score is lower than this, the result's label is null: no match.
     threshold: float | None = None
+    # What the head's outputs mean. A numbers head has no labels.
+    output: Output = msgspec.field(default_factory=ClassOutput)
+
+    def __post_init__(self) -> None:
+        # Format 1 does not require this field, because a head's kind then settles it.
+        if self.kind == "gallery":
+            msgspec.structs.force_setattr(self, "output", MatchOutput())
+
+    @property
+    def width(self) -> int:
+        """How many values the head returns for a row."""
+        return self.output.width(len(self.labels))
 
     @property
     def id(self) -> str:
@@ -71,7 +84,7 @@ class Index(msgspec.Struct, frozen=True):
     @staticmethod
     def of(extractor: str, features: FeatureSpec, heads: list[HeadSpec]) -> "Index":
         """The index in the lowest format that can express it."""
-        return Index(features.format, extractor, features, heads)
+        return Index(max([features.format, *(head.output.format for head in heads)]), extractor, features, heads)
 
     @staticmethod
     def read(data: bytes) -> "Index":

@@ -10,13 +10,12 @@ from torch.overrides import TorchFunctionMode
 
 from cutlayer.errors import FormatError, InputError
 from cutlayer.formats.features import Array, FeatureSpec
+from cutlayer.formats.outputs import Answers
+from cutlayer.formats.outputs.base import MAX_SCORE_ERROR, MIN_AGREEMENT
 from cutlayer.formats.release import HeadSpec, Release
-from cutlayer.heads import graph_repairs, graphs, int8, modules, ranking, runtime
+from cutlayer.heads import graph_repairs, graphs, int8, modules, runtime, served
 
-# A precision must give float32's answer on this share of this many samples, with this mean error in its score.
-MIN_AGREEMENT = 0.99
 MIN_SAMPLES = 100
-MAX_SCORE_ERROR = 0.02
 _MAX_SAMPLES = 2048
 _BATCH_ROWS = 32
 _WHERE = {"int8": "on a CPU", "float16": "on a GPU"}
@@ -51,7 +50,7 @@ def _fast_spec(
     if ranges:
         # The rows that gave the ranges would hide how often others fall outside them.
         rows = rows[len(rows) // 4 :]
-    exact = _best(runtime.load(spec, weights, features, "cpu"), spec, rows)
+    exact = _answers(runtime.load(spec, weights, features, "cpu"), spec, rows)
     heads = {"float16": _Float16OnCpu().wrap(runtime.in_float16(modules.build(spec, weights, features), "cpu"))}
     if graph:
         int8.quantize(graph, ranges)
@@ -62,7 +61,7 @@ def _fast_spec(
     precisions = []
     for precision, head in heads.items():
         try:
-            agrees, finding = _compare(exact, _best(head, spec, rows))
+            agrees, finding = spec.output.compare(exact, _answers(head, spec, rows))
         except (RuntimeError, FormatError) as error:
             agrees, finding = False, f"fails: {str(error).splitlines()[0].rstrip('.')}"
         outcome = "will run so" if agrees else "stays in float32"
@@ -72,19 +71,10 @@ def _fast_spec(
     return msgspec.structs.replace(spec, config={**spec.config, "precisions": precisions, "ranges": ranges})
 
 
-def _best(head: runtime.Head, spec: HeadSpec, rows: Array) -> ranking.Ranked:
-    rank = ranking.ranker_of(head, spec)
-    parts = [rank(rows[start : start + _BATCH_ROWS], 1) for start in range(0, len(rows), _BATCH_ROWS)]
-    return np.concatenate([scores for scores, _ in parts]), np.concatenate([labels for _, labels in parts])
-
-
-def _compare(exact: ranking.Ranked, fast: ranking.Ranked) -> tuple[bool, str]:
-    """Whether the two agree well enough, and how well."""
-    scores, labels = exact
-    fast_scores, fast_labels = fast
-    agreement, error = np.mean(labels == fast_labels), np.abs(scores - fast_scores).mean()
-    finding = f"gives float32's label on {agreement:.1%} of the samples, with scores {error:.3f} apart on average"
-    return bool(agreement >= MIN_AGREEMENT and error <= MAX_SCORE_ERROR), finding
+def _answers(head: runtime.Head, spec: HeadSpec, rows: Array) -> Answers:
+    answer = served.serve(head, spec)
+    parts = [answer(rows[start : start + _BATCH_ROWS], 1) for start in range(0, len(rows), _BATCH_ROWS)]
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
 class _Float16OnCpu(TorchFunctionMode):

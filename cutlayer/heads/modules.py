@@ -19,10 +19,10 @@ _BLOCK_ENTRIES = 16_384
 class Mlp(nn.Module):
     """The built-in head: features as sent go in, and logits come out."""
 
-    def __init__(self, features: FeatureSpec, hidden: Sequence[int], labels: int) -> None:
+    def __init__(self, features: FeatureSpec, hidden: Sequence[int], outputs: int) -> None:
         super().__init__()
         self.middle = features.middle
-        sizes = [features.dim, *hidden, labels]
+        sizes = [features.dim, *hidden, outputs]
         self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in itertools.pairwise(sizes))
 
     def forward(self, features: Tensor) -> Tensor:
@@ -33,24 +33,6 @@ class Mlp(nn.Module):
             x = layer(x).relu()
         logits: Tensor = last(x)
         return logits
-
-
-class Classifier(nn.Module):
-    """Ranks the labels of a module that returns logits.
-
-    If the labels are `independent`, as after a sigmoid, their scores need not add up to 1. The module then returns the
-    logarithm of each score.
-    """
-
-    def __init__(self, logits: nn.Module, independent: bool = False) -> None:
-        super().__init__()
-        self.logits = logits
-        self.independent = independent
-
-    def forward(self, features: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        logits = self.logits(features).float()
-        scores, indices = (logits.exp().clamp(max=1) if self.independent else logits.softmax(1)).topk(k)
-        return scores, indices
 
 
 class Gallery(nn.Module):
@@ -96,12 +78,9 @@ class Gallery(nn.Module):
         return best.values, torch.cat(labels, 1).gather(1, best.indices)
 
 
-def load(spec: HeadSpec, weights: bytes, features: FeatureSpec, device: str = "cpu") -> nn.Module:
-    """Build a head. Called with rows of features and k, it returns each row's k best scores and label indices."""
-    if spec.kind == "gallery":
-        stored = safetensors.torch.load(weights)
-        return Gallery(features, stored["entries"], stored["counts"]).to(device)
-    return Classifier(build(spec, weights, features, device), independent=bool(spec.config.get("independent")))
+def load_gallery(weights: bytes, features: FeatureSpec, device: str = "cpu") -> Gallery:
+    stored = safetensors.torch.load(weights)
+    return Gallery(features, stored["entries"], stored["counts"]).to(device)
 
 
 def build(spec: HeadSpec, weights: bytes, features: FeatureSpec, device: str = "cpu") -> nn.Module:
@@ -110,7 +89,7 @@ def build(spec: HeadSpec, weights: bytes, features: FeatureSpec, device: str = "
     An `exported` head can run code while it loads, so the caller must trust its weights.
     """
     if spec.kind == "mlp":
-        mlp = Mlp(features, spec.config["hidden"], len(spec.labels))
+        mlp = Mlp(features, spec.config["hidden"], spec.width)
         mlp.load_state_dict(safetensors.torch.load(weights))
         return mlp.eval().to(device)
     if spec.kind == "exported":

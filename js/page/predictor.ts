@@ -2,6 +2,7 @@
 
 import { bytesToHex, randomBytes } from "@noble/hashes/utils.js";
 import { type Features, type Input, type Job, type Model, ServiceError, WaitTimeout } from "../src/index.js";
+import { rowBytes } from "../src/wire.js";
 import { maySend, noteTerms, withdrawQuestion } from "./consent.js";
 import { openForm } from "./form.js";
 import { VersionChanged } from "./messages.js";
@@ -11,6 +12,8 @@ import { clearStatus, showBusy, showError, showNotice } from "./status.js";
 import * as view from "./view.js";
 
 const SHOWN_LABELS = 3;
+// The most that one job may ask.
+const MOST_HEADS = 64;
 const ANSWER_MS = 15_000;
 
 /** The work on one input. A retry or a second tap continues it, and so makes no second job. */
@@ -88,7 +91,7 @@ export class Predictor {
     const { sample, bytes } = prediction.reading;
     const preview = async () => {
       const [features] = await prediction.step(model.extract([sample]));
-      view.showFeatures(features as Features, bytes);
+      view.showFeatures(features as Features, bytes, rowBytes(model.extractor.features));
       view.showDelivery(prediction.delivery);
     };
     await preview();
@@ -112,27 +115,29 @@ export class Predictor {
     }
     showBusy("Sending…");
     const sent = performance.now();
-    const jobs = await prediction.step(Promise.all(model.heads.map((_, i) => this.submit(prediction, i, agreed))));
+    const job = await prediction.step(this.submit(prediction, agreed));
     showBusy("Waiting for the answer…");
-    const results = await prediction.step(Promise.all(jobs.map((job) => job.wait({ timeoutMs: ANSWER_MS }))));
+    const [result] = await prediction.step(job.wait({ timeoutMs: ANSWER_MS }));
     clearStatus();
-    const answers = jobs.flatMap(({ document }, i) =>
-      (results[i] ?? []).map((result) => ({ head: document.head, result })),
-    );
+    const answers = Object.entries(result?.heads ?? {}).map(([head, result]) => ({
+      head,
+      result,
+      names: model.outputs[head]?.names,
+    }));
     view.showAnswers(answers, deviceMs, performance.now() - sent);
   }
 
-  /** The job for one head, on the version that the person agreed to. */
-  private async submit(prediction: Prediction, head: number, agreed: number): Promise<Job> {
+  /** The job that asks every head, on the version that the person agreed to. */
+  private async submit(prediction: Prediction, agreed: number): Promise<Job> {
     const { model } = this;
-    const idempotencyKey = `${prediction.id}-${agreed}-${head}`;
+    const idempotencyKey = `${prediction.id}-${agreed}`;
     const onSend = () => {
       prediction.withdrawal.signal.throwIfAborted();
       // The client takes up a new version by itself when the old one is retired.
       if (model.sequence !== agreed) throw new VersionChanged("The model has just been updated.");
       if (prediction.delivery === "not sent") this.setDelivery(prediction, "not confirmed");
     };
-    const options = { head: model.heads[head], topK: SHOWN_LABELS, idempotencyKey, onSend };
+    const options = { heads: model.heads.slice(0, MOST_HEADS), topK: SHOWN_LABELS, idempotencyKey, onSend };
     const { sample } = prediction.reading as Reading;
     const job = prediction.jobs.get(idempotencyKey) ?? (await prediction.step(model.submit([sample], options)));
     prediction.jobs.set(idempotencyKey, job);

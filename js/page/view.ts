@@ -1,6 +1,7 @@
 /** What the page shows about a model and about one prediction. */
 
 import type { Features, Model, Result, Verdict } from "../src/index.js";
+import { resultParts } from "./answers.js";
 import { byId, make, say } from "./dom.js";
 
 /** "not confirmed": the features have left, and the server has not yet said that it has them. */
@@ -9,6 +10,8 @@ export type Delivery = "not sent" | "not confirmed" | "sent";
 export interface Answer {
   head: string;
   result: Result;
+  /** What a numbers head's values are. */
+  names?: readonly string[];
 }
 
 const SHOWN_FEATURES = 24;
@@ -47,14 +50,14 @@ export function clearAnswers(): void {
   for (const id of ["timings", "answers"]) byId(id).replaceChildren();
 }
 
-export function showFeatures(features: Features, keptBytes: number): void {
+export function showFeatures(features: Features, keptBytes: number, sentBytes: number): void {
   const shown = Array.from(features.slice(0, SHOWN_FEATURES), (value) =>
     features instanceof Uint8Array ? value.toString(16).padStart(2, "0") : value.toPrecision(3),
   );
   if (features.length > SHOWN_FEATURES) shown.push(`+${rounded(features.length - SHOWN_FEATURES)} more`);
   byId("features").replaceChildren(...shown.map((text) => make("code", {}, text)));
   byId("kept").textContent = size(keptBytes);
-  byId("sent").textContent = `${size(features.byteLength)} · `;
+  byId("sent").textContent = `${size(sentBytes)} · `;
 }
 
 export function showDelivery(delivery: Delivery): void {
@@ -63,30 +66,11 @@ export function showDelivery(delivery: Delivery): void {
 
 export function showAnswers(answers: Answer[], deviceMs: number, serverMs: number): void {
   byId("timings").textContent = `device ${Math.round(deviceMs)} ms · server ${Math.round(serverMs)} ms`;
-  const parts = answers.map(({ head, result }) => {
+  const parts = answers.map(({ head, result, names }) => {
     // `package` gives this name to a head that has none.
     const heading = head === "default" && answers.length === 1 ? [] : [make("h3", {}, head)];
-    return make("div", { className: "answer" }, ...heading, ...resultParts(result));
+    return make("div", { className: "answer" }, ...heading, ...resultParts(result, names));
   });
   byId("answers").replaceChildren(...parts);
   byId("result").scrollIntoView({ block: "nearest" });
-}
-
-function resultParts({ label, top }: Result): HTMLElement[] {
-  const headline = make("p", { className: "label" }, label ?? "No match");
-  // The nearest entries of a gallery have high scores even when none is near enough.
-  if (label === null)
-    return [headline, make("p", { className: "note" }, "This is not like anything that the model knows.")];
-  const rows = top.map(({ label, score }) => {
-    const bar = make("span", { className: "bar" });
-    bar.style.setProperty("--score", `${score * 100}%`);
-    return make("li", {}, make("span", {}, label), bar, make("span", {}, percent(score)));
-  });
-  return [headline, make("ol", {}, ...rows)];
-}
-
-/** Rounding must not turn a high score into a certainty. */
-function percent(score: number): string {
-  if (score > 0.99) return ">99%";
-  return score < 0.01 ? "<1%" : `${Math.round(score * 100)}%`;
 }

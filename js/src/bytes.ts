@@ -29,3 +29,13 @@ export function join(chunks: Bytes[]): Bytes {
   }
   return data;
 }
+
+/** An object whose keys are users' names. `v.record` would drop one such as "prototype". */
+export function byName<Item>(item: v.GenericSchema<unknown, Item>): v.GenericSchema<unknown, Record<string, Item>> {
+  return v.pipe(
+    v.custom<object>((value) => typeof value === "object" && value !== null),
+    v.transform((value): unknown => Object.entries(value)),
+    v.array(v.tuple([v.string(), item])),
+    v.transform((entries) => Object.fromEntries(entries)),
+  );
+}

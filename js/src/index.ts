@@ -4,10 +4,11 @@ export { CutlayerError, FormatError, InputError, JobError, ServiceError, TrustEr
 export type { Extractor, Runtime } from "./extractor.js";
 export type { Sample } from "./inputs/feeds.js";
 export type { Pixels } from "./inputs/image.js";
-export type { Job, JobDocument, Result } from "./job.js";
+export type { Job, JobDocument } from "./job.js";
 export type { FeatureSpec, Input } from "./manifest.js";
 export type { Model, PredictOptions, SubmitOptions } from "./model.js";
-export type { Verdict } from "./signing.js";
+export type { Result, Scored, Values } from "./results.js";
+export type { Output, Verdict } from "./signing.js";
 export { folderStorage, memoryStorage, type Storage } from "./storage.js";
 export { verifyWebhook, type WebhookEvent } from "./webhooks.js";
 export type { Features } from "./wire.js";

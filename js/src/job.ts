@@ -1,19 +1,16 @@
 /** A job as the client sees it. */
 
 import * as v from "valibot";
+import { byName } from "./bytes.js";
 import { JobError, ServiceError, WaitTimeout } from "./errors.js";
-import { applyScores, type DeviceScores } from "./scores.js";
+import { type Result, resultSchema } from "./results.js";
+import { applyEach, applyScores, type DeviceScores } from "./scores.js";
 import { type Call, sleep, type Transport } from "./transport.js";
 
 // Time for the answer to a wait to come back.
 const GRACE_MS = 2000;
 
 const text = v.string();
-const resultSchema = v.object({
-  label: v.nullable(text),
-  score: v.number(),
-  top: v.array(v.object({ label: text, score: v.number() })),
-});
 export const jobSchema = v.object({
   id: text,
   status: text,
@@ -21,6 +18,7 @@ export const jobSchema = v.object({
   version: v.number(),
   head: text,
   head_id: v.nullish(text, null),
+  heads: v.nullish(byName(v.nullable(text)), null),
   extractor: text,
   reference: v.nullable(text),
   error: v.nullable(text),
@@ -30,8 +28,6 @@ export const jobSchema = v.object({
   expires_at: v.nullable(text),
 });
 
-/** One row's answer. `label` is null when a gallery has no match. */
-export type Result = v.InferOutput<typeof resultSchema>;
 export type JobDocument = v.InferOutput<typeof jobSchema>;
 
 export const jobPath = (id: string): string => `/v1/jobs/${encodeURIComponent(id)}`;
@@ -106,7 +102,9 @@ export class Job {
   }
 
   private rescored(document: JobDocument): JobDocument {
-    if (!this.#scores || !document.results) return document;
-    return { ...document, results: applyScores(this.#scores, document.head_id, document.results) };
+    const { head_id, heads, results } = document;
+    const scores = this.#scores;
+    if (!scores || !results) return document;
+    return { ...document, results: heads ? applyEach(scores, heads, results) : applyScores(scores, head_id, results) };
   }
 }

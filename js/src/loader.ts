@@ -22,10 +22,11 @@ export interface Source {
   onProgress?: OnProgress;
 }
 
-/** A verified statement, and the names of the heads that came with it. */
+/** A verified statement, and the heads that came with it. */
 interface Version {
   statement: Statement;
   heads: readonly string[];
+  outputs: Signed["outputs"];
 }
 
 export interface Loaded extends Version {
@@ -55,7 +56,7 @@ export async function load(source: Source, current?: Loaded): Promise<Loaded> {
         "If its data was restored, the publisher must run `cutlayer models promote`.",
     );
   }
-  const loaded = await open(source, { statement, heads: signed.heads }, current);
+  const loaded = await open(source, { statement, heads: signed.heads, outputs: signed.outputs }, current);
   // Read again, since another tab may have seen a newer one during the download.
   const kept = (await newestKnown(source))?.statement;
   if (statement.sequence > (kept?.sequence ?? -1)) {
@@ -68,7 +69,7 @@ export async function load(source: Source, current?: Loaded): Promise<Loaded> {
 async function newestKnown({ cache, publishers, name }: Source): Promise<Version | undefined> {
   const signed = await cache.statement();
   try {
-    return signed && { statement: verify(signed, publishers, name), heads: signed.heads };
+    return signed && { statement: verify(signed, publishers, name), heads: signed.heads, outputs: signed.outputs };
   } catch (error) {
     // It was signed by a key that this app no longer pins.
     if (error instanceof TrustError) return undefined;

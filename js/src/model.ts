@@ -5,19 +5,23 @@ import type { Bytes } from "./bytes.js";
 import { InputError, ServiceError } from "./errors.js";
 import { type Extraction, type Extractor, several } from "./extractor.js";
 import type { Sample } from "./inputs/feeds.js";
-import { Job, jobSchema, type Result, waiting } from "./job.js";
+import { Job, jobSchema, waiting } from "./job.js";
 import { type Loaded, load, modelPath, type Source } from "./loader.js";
-import type { Verdict } from "./signing.js";
+import type { Result } from "./results.js";
+import type { Output, Verdict } from "./signing.js";
 import { bitsOf, encode, type Features, rowBytes } from "./wire.js";
 
 const JOB_ROWS = 256;
 const JOB_BYTES = 1 << 20;
-// The server's limit on rows times topK.
+// The server's limit on the scores in all of a job's results.
 const JOB_SCORES = 50_000;
+const DEFAULT_TOP_K = 5;
 const JOBS_IN_FLIGHT = 4;
 
 export interface PredictOptions {
   head?: string;
+  /** Several heads, in place of `head`. A result then has each one's under `heads`. */
+  heads?: readonly string[];
   topK?: number;
   /** "bulk" lets other jobs go first. */
   priority?: "normal" | "bulk";
@@ -57,6 +61,11 @@ export class Model {
   /** The names of the model's heads. A job that names none gets the first. */
   get heads(): readonly string[] {
     return this.loaded.heads;
+  }
+
+  /** What each head answers with, by its name. */
+  get outputs(): Readonly<Record<string, Output>> {
+    return this.loaded.outputs;
   }
 
   /** The signed number that rises each time a version is made current. `minSequence` pins it. */
@@ -105,9 +114,7 @@ export class Model {
   /** A result for each sample, in order. They go as many-row jobs, several at once. */
   async predictMany(samples: Iterable<Sample>, options: PredictOptions = {}): Promise<Result[]> {
     const all = [...several(samples)];
-    const most = Math.min(JOB_ROWS, JOB_BYTES / rowBytes(this.extractor.features), JOB_SCORES / (options.topK ?? 1));
-    // A topK that is no number must reach the server, which names it.
-    const rows = most >= 1 ? Math.floor(most) : 1;
+    const rows = this.jobRows(options);
     const parts: Result[][] = [];
     let next = 0;
     const sendParts = async () => {
@@ -130,6 +137,18 @@ export class Model {
   /** Free the extractor's memory. The model cannot be used afterwards. */
   release(): Promise<void> {
     return this.retire(this.extractor);
+  }
+
+  /** The most rows for one job, so that neither its features nor its results are too large. */
+  private jobRows(options: PredictOptions): number {
+    const heads = severalHeads(options) ?? [options.head ?? this.heads[0] ?? ""];
+    const size = heads.reduce(
+      (sum, head) => sum + (options.topK ?? DEFAULT_TOP_K) + (this.outputs[head]?.size ?? 0),
+      0,
+    );
+    const most = Math.min(JOB_ROWS, JOB_BYTES / rowBytes(this.extractor.features), JOB_SCORES / size);
+    // A topK that is no number must reach the server, which names it.
+    return most >= 1 ? Math.floor(most) : 1;
   }
 
   private run(samples: Iterable<Sample>): Promise<Extraction> {
@@ -186,10 +205,16 @@ export class Model {
   }
 }
 
+function severalHeads({ heads }: PredictOptions): readonly string[] | undefined {
+  if (heads == null || (Array.isArray(heads) && heads.length)) return heads;
+  throw new InputError('`heads` takes a list of one or more names. For one head, pass head: "name".');
+}
+
 function query(extractor: string, options: SubmitOptions): string {
   const fields = {
     extractor,
     head: options.head,
+    heads: severalHeads(options),
     top_k: options.topK,
     webhook_url: options.webhookUrl,
     reference: options.reference,
@@ -197,6 +222,6 @@ function query(extractor: string, options: SubmitOptions): string {
     priority: options.priority,
   };
   return Object.entries(fields)
-    .flatMap(([name, value]) => (value == null ? [] : `${name}=${encodeURIComponent(value)}`))
+    .flatMap(([name, value]) => [value ?? []].flat().map((each) => `${name}=${encodeURIComponent(each)}`))
     .join("&");
 }

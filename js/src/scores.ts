@@ -5,8 +5,9 @@
  * sample of a class. The extractor knows, and that knowledge never leaves the device.
  */
 
-import type { Result } from "./job.js";
+import { ServiceError } from "./errors.js";
 import type { ScoredHead } from "./manifest.js";
+import type { Result } from "./results.js";
 
 /** The scores of one job's samples: a row for each, with the labels of all `heads` side by side. */
 export interface DeviceScores {
@@ -24,6 +25,19 @@ export function applyScores({ heads, rows }: DeviceScores, headId: string | null
     start += labels.length;
   }
   return results;
+}
+
+/** As `applyScores`, for the results of a job that asked these heads. */
+export function applyEach(scores: DeviceScores, headIds: Record<string, string | null>, results: Result[]): Result[] {
+  const columns = Object.entries(headIds).map(([name, headId]) => {
+    const served = results.flatMap(({ heads }) => heads?.[name] ?? []);
+    if (served.length === results.length) return { name, column: applyScores(scores, headId, served) };
+    throw new ServiceError("The server's results are not those of the job's heads.", 200, "garbled");
+  });
+  return results.map((result, row) => ({
+    ...result,
+    heads: Object.fromEntries(columns.map(({ name, column }) => [name, column[row] as Result])),
+  }));
 }
 
 function rescore(result: Result, labels: readonly string[], chances: Float32Array): Result {

@@ -4,7 +4,7 @@ import * as ed25519 from "@noble/ed25519";
 import { sha512 } from "@noble/hashes/sha2.js";
 import { base64, base64urlnopad } from "@scure/base";
 import * as v from "valibot";
-import { parse } from "./bytes.js";
+import { byName, parse } from "./bytes.js";
 import { FormatError, InputError, reason, TrustError } from "./errors.js";
 
 // The library's default hash is crypto.subtle, which a page on plain HTTP lacks.
@@ -22,15 +22,24 @@ const statementSchema = v.object({
   limit: v.nullish(v.number(), null),
   private: v.optional(v.array(v.string()), []),
 });
+const outputSchema = v.object({
+  kind: v.string(),
+  size: v.number(),
+  shape: v.optional(v.array(v.number()), []),
+  names: v.optional(v.array(v.string()), []),
+});
 export const signedSchema = v.object({
   statement: v.string(),
   signatures: v.array(v.string()),
-  // Not signed: heads run on the server, so their names are its word.
+  // Not signed: heads run on the server, so their names and outputs are its word.
   heads: v.optional(v.array(v.string()), []),
+  outputs: v.optional(byName(outputSchema), {}),
 });
 
 export type Statement = v.InferOutput<typeof statementSchema>;
 export type Verdict = Statement["verdict"];
+/** What a head answers with. `size` is what a row's result counts toward a job's limit, besides its `topK`. */
+export type Output = v.InferOutput<typeof outputSchema>;
 export type Signed = v.InferOutput<typeof signedSchema>;
 
 /** Read public keys from a list, or from text with commas or spaces between them. */

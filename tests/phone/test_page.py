@@ -107,7 +107,7 @@ def test_every_head_answers_under_its_name_and_a_double_tap_makes_no_more_jobs(p
     expect(page.locator(".answer h3")).to_have_text(["default", "other: head"])
     predict(page)
     expect(page.locator(".label")).to_have_count(2)
-    assert len(sent) == 2
+    assert len(sent) == 1
 
     features = service.client().model("m").extract([sample])
     scores = [Direct(float_release, head).scores(features)[0] for head in (0, 1)]

@@ -10,13 +10,13 @@ import time
 
 import torch
 
-from cutlayer.heads import ranking
+from cutlayer.heads import served
 from cutlayer.workers.celery import app
 from tests.support.releases import HUNGRY, POISON, RAISE, SLEEP
 
 __all__ = ["app"]
 HEAVY_ROW_SECONDS = 0.17
-real_load, device = ranking.load, threading.Lock()
+real_load, device = served.load, threading.Lock()
 
 
 def load(spec, *arguments):
@@ -48,4 +48,4 @@ def load(spec, *arguments):
     return run
 
 
-ranking.load = load
+served.load = load

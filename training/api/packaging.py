@@ -19,7 +19,7 @@ from cutlayer.formats.features import FeatureSpec
 from cutlayer.formats.inputs import ArrayInput
 from cutlayer.formats.limits import MAX_DIM
 from cutlayer.formats.release import HeadSpec, Release, digest
-from cutlayer.heads import ranking
+from cutlayer.heads import served
 from cutlayer.training import progress, release_folder
 from cutlayer.training.export import endings, halves, head_archive, onnx_export, probes, programs, soundness
 
@@ -198,7 +198,7 @@ def _export_head(
         progress.say(f"The head returns {ending.value}, so no softmax is added.")
     weights = head_archive.write(programs.trace(endings.Logits(new, ending).eval(), "head", blank), answers.inputs)
     spec = HeadSpec(name, "exported", labels, digest(weights), config)
-    rank = ranking.load(spec, weights, wire, "cpu")
+    rank = served.load(spec, weights, wire, "cpu")
 
     def on_worker(rows: Tensor) -> Tensor:
         ranked, indices = rank(rows.numpy(), len(labels))

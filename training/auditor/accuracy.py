@@ -8,7 +8,7 @@ import torch
 from cutlayer.errors import InputError
 from cutlayer.formats.features import Array
 from cutlayer.formats.release import HeadSpec, Release
-from cutlayer.heads import modules
+from cutlayer.heads import served
 from cutlayer.training.auditor import intervals
 from cutlayer.training.auditor.findings import Task
 from cutlayer.training.data.dataset import Dataset
@@ -39,15 +39,14 @@ class Scored:
         return max((_skill(self.tasks[head.name]) for head in self.floor_heads), default=1.0)
 
 
-@torch.no_grad()
 def answers(release: Release, head: HeadSpec, features: Array) -> Array:
     """The index of each row's label, or `NO_MATCH`."""
     with torch.random.fork_rng(devices=[]):
-        module = modules.load(head, release.weights(head), release.index.features)
+        rank = served.load(head, release.weights(head), release.index.features, "cpu")
     batches = (features[start : start + _BATCH_ROWS] for start in range(0, len(features), _BATCH_ROWS))
-    scores, best = zip(*(module(torch.tensor(batch).float(), 1) for batch in batches), strict=True)
-    matched = torch.cat(scores)[:, 0] >= (-torch.inf if head.threshold is None else head.threshold)
-    return np.where(matched.numpy(), _positions(head)[torch.cat(best)[:, 0].numpy()], NO_MATCH)
+    scores, best = zip(*(rank(batch, 1) for batch in batches), strict=True)
+    matched = np.concatenate(scores)[:, 0] >= (-np.inf if head.threshold is None else head.threshold)
+    return np.where(matched, _positions(head)[np.concatenate(best)[:, 0]], NO_MATCH)
 
 
 def measure(release: Release, data: Dataset, index: Array, features: Array, is_test: Array) -> Scored:

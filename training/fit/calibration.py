@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
 from cutlayer.formats.features import Array
+from cutlayer.formats.outputs.score_correction import Correction, log_odds
 from cutlayer.heads.modules import Mlp
-from cutlayer.heads.score_correction import Correction, log_odds
 from cutlayer.training.fit.loops import Targets
 from cutlayer.training.models.scorer import Scorer
 

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from cutlayer.formats.bundle import ScoredHead
 from cutlayer.formats.inputs import AudioInput, ImageInput
+from cutlayer.formats.outputs.score_correction import Correction
 from cutlayer.formats.release import HeadSpec, digest
 from cutlayer.heads.modules import Mlp
-from cutlayer.heads.score_correction import Correction
 from cutlayer.training.auditor import intervals, plans
 from cutlayer.training.fit import calibration, code_search, encoder, loops
 from cutlayer.training.fit.fitting import Fitted, Run, device

@@ -12,18 +12,24 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import redis
 
 from cutlayer.service.queue.jobs import Batch, Done, Jobs
+from cutlayer.service.queue.lanes import SEVERAL_HEADS
+from cutlayer.service.queue.records import Job
+from cutlayer.service.settings import Settings
 from cutlayer.workers.inference.batch_size import QUICK_SECONDS
 from cutlayer.workers.inference.devices import DeviceLost
 from cutlayer.workers.inference.head_cache import HeadCache, VersionGone
+from cutlayer.workers.inference.head_runner import Outcomes
+from cutlayer.workers.inference.several_heads import SeveralHeads, heads_asked
 from cutlayer.workers.inference.watchdog import Watchdog, end_process
 
 log = logging.getLogger(__name__)
 Reply = TypeVar("Reply")
+Ran = TypeVar("Ran")
 
 # How long one claim waits for a job, and how long the loop goes on without one.
 CLAIM_WAIT_SECONDS = 0.25
@@ -33,6 +39,16 @@ TASK_SECONDS = 60
 # How long a stopping worker goes on trying to reach Redis.
 LAST_TRIES_SECONDS = 2
 BUSY_ROWS = 64
+
+
+class Runner(Protocol[Ran]):
+    """What answers a batch. Only `run` needs the device, so another batch can have it during `encode`."""
+
+    def run_seconds(self, settings: Settings) -> float: ...
+
+    def run(self, jobs: Sequence[Job], features: Sequence[bytes]) -> Ran: ...
+
+    def encode(self, parts: Ran) -> Outcomes: ...
 
 
 class Finished(NamedTuple):
@@ -127,24 +143,28 @@ class BatchLoop:
 
     def _run(self, batch: Batch) -> Done:
         try:
-            head = self._through_outages(lambda: self.head_cache.get(batch.head))
+            head = self._through_outages(lambda: self._head_for(batch))
         except VersionGone as error:
             return Done(batch.token, {job.id: str(error) for job in batch.jobs})
         if head is None or not batch.jobs:
             return Done(batch.token, {})
-        with self.device, self.watchdog.watching(batch, head.size.run_seconds(self.jobs.settings)):
+        with self.device, self.watchdog.watching(batch, head.run_seconds(self.jobs.settings)):
             started = time.monotonic()
             try:
                 parts = head.run(batch.jobs, batch.features)
             except DeviceLost as error:
                 end_process(str(error))
         ran = time.monotonic()
-        outcomes: dict[str, bytes | str] = {}
-        for jobs, ranked in parts:
-            outcomes |= head.encode(jobs, ranked)
+        outcomes = head.encode(parts)
         batch.features.clear()
         self.finished.append(Finished(batch, ran - started, time.monotonic() - ran))
         return Done(batch.token, outcomes)
+
+    def _head_for(self, batch: Batch) -> Runner[Any] | None:
+        if batch.head.head != SEVERAL_HEADS:
+            return self.head_cache.get(batch.head)
+        runners = self.head_cache.get_several(batch.head, heads_asked(batch.jobs))
+        return SeveralHeads(runners) if runners else None
 
     def _through_outages(self, call: Callable[[], Reply]) -> Reply | None:
         """Repeat a call until Redis answers, so that finished work is not thrown away. Gives up only when stopping."""

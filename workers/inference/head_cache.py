@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ LOAD_WAIT_SECONDS = 0.2
 # After a head has failed to load: when it is tried again, and for how long that is reported.
 RETRY_SECONDS = 5
 REPORT_SECONDS = 30
+# How long heads are held for a job that still waits for another of its heads. Another worker may have taken that job.
+HOLD_SECONDS = 60
 
 
 class VersionGone(CutlayerError):
@@ -36,6 +39,11 @@ class VersionGone(CutlayerError):
 class _Fault(NamedTuple):
     at: float
     reason: str
+
+
+class _Held(NamedTuple):
+    until: float
+    runners: dict[str, HeadRunner]
 
 
 def explain(error: BaseException) -> str:
@@ -53,6 +61,8 @@ class HeadCache:
         self._sources: dict[HeadName, Source] = {}
         self._loading: dict[HeadName, Future[None]] = {}
         self._faults: dict[HeadName, _Fault] = {}
+        # The lanes of jobs that ask several heads, each with the heads that its last batch found if it lacked another.
+        self._several: dict[HeadName, _Held] = {}
 
     def limits(self) -> BatchLimits:
         """What to claim for each head. One that is loading, or would not load, is skipped for now."""
@@ -65,7 +75,22 @@ class HeadCache:
             failed = [name for name, fault in self._faults.items() if time.monotonic() - fault.at < RETRY_SECONDS]
             for name in [*self._loading, *failed]:
                 heads[name.text] = (0, 0)
+            for lane in list(self._several):
+                self._limit_several(lane, heads)
         return BatchLimits(heads, batch_size.MOST_BYTES)
+
+    def _limit_several(self, lane: HeadName, heads: dict[str, tuple[int, float]]) -> None:
+        """Give a lane of several heads as many rows as all its version's heads run in the time of one head's batch."""
+        names = {name for name in (*self._sources, *self._loading, *self._faults) if name[:-1] == lane[:-1]}
+        limits = [heads[name.text] for name in names if name.text in heads]
+        if self._several[lane].until < time.monotonic():
+            self._several[lane].runners.clear()
+            if not limits:
+                del self._several[lane]
+        if limits:
+            all_ready = all(rows for rows, _ in limits)
+            most_rows = max(1, round(1 / sum(1 / rows for rows, _ in limits))) if all_ready else 0
+            heads[lane.text] = (most_rows, sum(seconds for _, seconds in limits))
 
     def faults(self) -> dict[str, str]:
         """The heads that have lately failed to load, with the reason."""
@@ -86,6 +111,21 @@ class HeadCache:
             return runner
         wait([self._start_loading(name, version, for_job=True)], LOAD_WAIT_SECONDS)
         return self.memory.use(source)
+
+    def get_several(self, lane: HeadName, heads: Sequence[str]) -> dict[str, HeadRunner] | None:
+        """These heads of the lane's version, or None if one is not ready here."""
+        with self._lock:
+            held = dict(self._several[lane].runners) if lane in self._several else {}
+        runners = {}
+        for head in heads:
+            if (runner := held.get(head) or self.get(lane._replace(head=head))) is None:
+                break
+            runners[head] = runner
+        all_found = len(runners) == len(heads)
+        with self._lock:
+            # Where the heads do not all fit in the allowance, each load would otherwise evict one that is still needed.
+            self._several[lane] = _Held(time.monotonic() + HOLD_SECONDS, {} if all_found else runners)
+        return runners if all_found else None
 
     def preload(self, model: Model) -> None:
         """Load a model before its first job, so that a fault shows at once."""

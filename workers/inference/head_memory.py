@@ -12,7 +12,7 @@ from cutlayer.errors import TrustError
 from cutlayer.formats.features import FeatureSpec
 from cutlayer.formats.release import HeadSpec, Index
 from cutlayer.formats.statement import Signed, verify
-from cutlayer.heads import ranking
+from cutlayer.heads import served
 from cutlayer.service.registry.release_store import ReleaseStore
 from cutlayer.service.registry.trust import trusted_publishers
 from cutlayer.service.settings import Settings
@@ -98,23 +98,25 @@ class HeadMemory:
             raise TrustError("The publisher's signature is for another release.")
 
     def _add(self, source: Source, spec: HeadSpec, features: FeatureSpec, keep_seconds: float) -> None:
-        module_key = msgspec.json.encode([spec.weights, spec.kind, spec.config, len(spec.labels), features])
+        module_key = msgspec.json.encode(
+            [spec.weights, spec.kind, spec.config, len(spec.labels), spec.output, features]
+        )
         file_bytes = self.store.path(spec.weights).stat().st_size
-        ranker = self._shared_module(module_key)
+        head = self._shared_module(module_key)
         # A head that is larger than the whole allowance is loaded alone.
         while self._heads and not self._has_room(module_key, file_bytes):
             self._evict_one()
-        if ranker is None:
-            ranker = ranking.load(spec, self.store.read(spec.weights), features, self.device)
-        runner = HeadRunner(ranker, spec, features, self.device, fixed_rows(self.settings, source.model, source.head))
+        if head is None:
+            head = served.load(spec, self.store.read(spec.weights), features, self.device)
+        runner = HeadRunner(head, spec, features, self.device, fixed_rows(self.settings, source.model, source.head))
         runner.warm()
         kept_until = time.monotonic() + keep_seconds
         with self._lock:
             self._heads[source] = _Loaded(runner, module_key, file_bytes, threading.Event(), kept_until)
 
-    def _shared_module(self, module_key: bytes) -> ranking.Ranker | None:
+    def _shared_module(self, module_key: bytes) -> served.ServedHead | None:
         with self._lock:
-            return next((each.runner.ranker for each in self._heads.values() if each.module_key == module_key), None)
+            return next((each.runner.head for each in self._heads.values() if each.module_key == module_key), None)
 
     def _has_room(self, module_key: bytes, file_bytes: int) -> bool:
         with self._lock:

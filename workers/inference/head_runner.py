@@ -1,7 +1,6 @@
 """A head on its device: rows of features in, each job's results out."""
 
 import logging
-import math
 import time
 from collections.abc import Sequence
 
@@ -9,11 +8,12 @@ import msgspec
 import numpy as np
 
 from cutlayer.formats.features import Array, FeatureSpec
-from cutlayer.formats.outputs import Scored, result_of
+from cutlayer.formats.outputs import Answers
 from cutlayer.formats.release import HeadSpec
-from cutlayer.heads.ranking import Ranked, Ranker
+from cutlayer.heads.served import ServedHead
 from cutlayer.service.logs import fields
 from cutlayer.service.queue.records import Job
+from cutlayer.service.settings import Settings
 from cutlayer.workers.inference import devices
 from cutlayer.workers.inference.batch_size import BatchSize
 
@@ -26,34 +26,44 @@ MEMORY_TRIES = 10
 MEMORY_PAUSE_SECONDS = 0.3
 
 
+# A batch's jobs in groups that ran together, each with its rows' answers or why there are none.
+Parts = list[tuple[Sequence[Job], Answers | str]]
+# By job id: the results as JSON, or why there are none.
+Outcomes = dict[str, bytes | str]
+
+
 class HeadRunner:
     def __init__(
-        self, ranker: Ranker, spec: HeadSpec, features: FeatureSpec, device: str, fixed_rows: int | None = None
+        self, head: ServedHead, spec: HeadSpec, features: FeatureSpec, device: str, fixed_rows: int | None = None
     ) -> None:
-        self.ranker = ranker
-        self.labels = np.array(spec.labels, dtype=object)
-        self.threshold = spec.threshold
+        self.head = head
+        self.spec = spec
         self.features = features
         self.device = device
         self.size = BatchSize(fixed_rows)
+        # A job that asks several heads has the top_k of the one with the most labels.
+        self.most_top_k = max(1, len(spec.labels))
 
     def warm(self) -> None:
         """Run on zeros, so that a head that cannot run is found now, and its first batch has a size that suits it."""
         rows = self.features.decode(bytearray(2 * self.features.row_bytes))
-        k = min(2, len(self.labels))
+        k = min(2, self.most_top_k)
         # The first run pays for start-up, so the second is the one that is timed.
-        self._rank_together(rows, k)
+        self.head(rows, k)
         started = time.perf_counter()
-        self._rank_together(rows[:1], k)
+        self.head(rows[:1], k)
         self.size.start(time.perf_counter() - started)
 
-    def run(self, jobs: Sequence[Job], features: Sequence[bytes]) -> list[tuple[Sequence[Job], Ranked | str]]:
-        """Rank the jobs' rows together. If that fails, halve the batch until the failure is one job's alone."""
-        k = max(job.top_k for job in jobs)
+    def run_seconds(self, settings: Settings) -> float:
+        return self.size.run_seconds(settings)
+
+    def run(self, jobs: Sequence[Job], features: Sequence[bytes]) -> Parts:
+        """Run the jobs' rows together. If that fails, halve the batch until the failure is one job's alone."""
+        k = min(max(job.top_k for job in jobs), self.most_top_k)
         scores_asked = sum(job.rows * job.top_k for job in jobs)
         # One job that ranks thousands of labels must not make every row of the batch do so.
         if k * sum(job.rows for job in jobs) <= 2 * scores_asked + SPARE_SCORES:
-            outcome = self._rank_or_explain(bytearray().join(features), k)
+            outcome = self._answer_or_explain(bytearray().join(features), k)
             if not isinstance(outcome, str):
                 return [(jobs, outcome)]
             if len(jobs) == 1:
@@ -62,58 +72,55 @@ class HeadRunner:
         half = len(jobs) // 2
         return self.run(jobs[:half], features[:half]) + self.run(jobs[half:], features[half:])
 
-    def encode(self, jobs: Sequence[Job], ranked: Ranked | str) -> dict[str, bytes | str]:
-        """Each job's results as JSON, or why it has none."""
-        if isinstance(ranked, str):
-            return {job.id: ranked for job in jobs}
-        score_table, index_table = ranked
-        # Flat lists, with `width` items for each row, are much cheaper to make than a list for each row.
-        width = score_table.shape[1]
-        scores = score_table.astype(np.float64).round(6).ravel().tolist()
-        scored = list(map(Scored, self.labels[index_table.ravel()].tolist(), scores))
-        outcomes: dict[str, bytes | str] = {}
-        end = 0
-        for job in jobs:
-            start, end = end, end + job.rows * width
-            if math.isfinite(sum(scores[start:end])):
-                results = [result_of(scored[at : at + job.top_k], self.threshold) for at in range(start, end, width)]
-                outcomes[job.id] = msgspec.json.encode(results)
-            else:
-                outcomes[job.id] = "The head's scores for this job's features are not finite."
+    def encode(self, parts: Parts) -> Outcomes:
+        outcomes: Outcomes = {}
+        for jobs, answers in parts:
+            outcomes |= {job.id: answers for job in jobs} if isinstance(answers, str) else self._encode(jobs, answers)
         return outcomes
 
-    def _rank_or_explain(self, features: bytearray, k: int) -> Ranked | str:
+    def _encode(self, jobs: Sequence[Job], answers: Answers) -> Outcomes:
+        top_ks: list[int] = []
+        for job in jobs:
+            top_ks += [min(job.top_k, self.most_top_k)] * job.rows
+        results = self.spec.output.results(self.spec, answers, top_ks)
+        finite = np.isfinite(answers[0])
+        all_finite = np.count_nonzero(finite) == finite.size
+        outcomes: Outcomes = {}
+        end = 0
+        for job in jobs:
+            start, end = end, end + job.rows
+            if all_finite or finite[start:end].all():
+                outcomes[job.id] = msgspec.json.encode(results[start:end])
+            else:
+                outcomes[job.id] = "The head's outputs for this job's features are not finite."
+        return outcomes
+
+    def _answer_or_explain(self, features: bytearray, k: int) -> Answers | str:
         rows = self.features.decode(features)
         started = time.perf_counter()
         try:
-            ranked = self._rank_within_memory(rows, k)
+            answers = self._answer_within_memory(rows, k)
         except Exception as error:
             devices.require_usable(self.device, error)
             # The error's text is left out of the result and the log, because it can quote features.
             return f"The head failed on this job's features, with {type(error).__name__}."
         self.size.observe(len(rows), time.perf_counter() - started)
-        return ranked
+        return answers
 
-    def _rank_within_memory(self, rows: Array, k: int, tries: int = MEMORY_TRIES) -> Ranked:
+    def _answer_within_memory(self, rows: Array, k: int, tries: int = MEMORY_TRIES) -> Answers:
         if len(rows) > self.size.fitting:
             step = self.size.fitting
-            parts = [self._rank_within_memory(rows[start : start + step], k) for start in range(0, len(rows), step)]
-            return np.concatenate([scores for scores, _ in parts]), np.concatenate([indices for _, indices in parts])
+            parts = [self._answer_within_memory(rows[start : start + step], k) for start in range(0, len(rows), step)]
+            return tuple(map(np.concatenate, zip(*parts, strict=True)))
         try:
-            return self._rank_together(rows, k)
+            return self.head(rows, k)
         except Exception as error:
             if not devices.is_out_of_memory(error) or (len(rows) == 1 and not tries):
                 raise
         # Outside the handler, whose traceback keeps the failed run's tensors alive.
         if len(rows) == 1:
             time.sleep(MEMORY_PAUSE_SECONDS)
-            return self._rank_within_memory(rows, k, tries - 1)
+            return self._answer_within_memory(rows, k, tries - 1)
         self.size.overflowed(len(rows))
         log.warning("The device ran out of memory. Batches now hold %d rows at most", self.size.fitting)
-        return self._rank_within_memory(rows, k)
-
-    def _rank_together(self, rows: Array, k: int) -> Ranked:
-        scores, indices = self.ranker(rows, k)
-        if scores.shape != (len(rows), k):
-            raise ValueError("The head did not return one row of scores for each row of features.")
-        return scores, indices
+        return self._answer_within_memory(rows, k)

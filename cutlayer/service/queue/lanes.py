@@ -8,6 +8,9 @@ from cutlayer.formats.jobs import Priority
 from cutlayer.service.queue.records import Job
 
 RELEASE_DIGITS = 16
+# All of a version's jobs that ask several heads take turns as one head of this name. If each set of heads had a turn of
+# its own, a caller could take most of the turns by varying the set.
+SEVERAL_HEADS = "*"
 
 
 class HeadName(NamedTuple):
@@ -46,5 +49,6 @@ def _head_text(model: str, version: int, release: str, head: str) -> str:
 
 
 def lane_of(job: Job, pool: str, release: str, priority: Priority = "normal") -> str:
+    head = SEVERAL_HEADS if job.heads else job.head
     # A subject may hold any character, which is why it goes last.
-    return f"{pool}/{priority}/{_head_text(job.model, job.version, release, job.head)}/{job.key}/{job.subject or ''}"
+    return f"{pool}/{priority}/{_head_text(job.model, job.version, release, head)}/{job.key}/{job.subject or ''}"

@@ -14,7 +14,7 @@ _NULL = msgspec.Raw(b"null")
 class Job(msgspec.Struct, omit_defaults=True, gc=False):
     """Times are in milliseconds since the epoch, on Redis's clock."""
 
-    format: Literal[1]
+    format: Literal[1, 2]
     id: str
     status: JobStatus
     key: str
@@ -23,6 +23,8 @@ class Job(msgspec.Struct, omit_defaults=True, gc=False):
     head: str
     extractor: str
     head_id: str | None = None
+    # If it asks several heads: each one's id, by its name. This needs format 2.
+    heads: dict[str, str | None] | None = None
     subject: str | None = None
     reference: str | None = None
     webhook: str | None = None
@@ -68,6 +70,7 @@ class Job(msgspec.Struct, omit_defaults=True, gc=False):
             ended_at=moment(self.ended) if self.ended else None,
             expires_at=moment(self.expires) if self.expires else None,
             head_id=self.head_id,
+            heads=self.heads,
         )
 
 

@@ -7,6 +7,7 @@ import msgspec
 
 from cutlayer.errors import InputError
 from cutlayer.formats.features import FeatureSpec
+from cutlayer.formats.outputs import ClassOutput, Output
 from cutlayer.formats.release import Verdict
 from cutlayer.formats.statement import Signed
 from cutlayer.service.redis import keyspace
@@ -32,10 +33,24 @@ class Version(msgspec.Struct, frozen=True):
     # As in the statement: the audit's limit in points, and the private labels that it tested.
     limit: float | None = None
     private: list[str] = []
+    # Each head's kind of output. Versions that cutlayer 0.1 published have none, even for a gallery.
+    outputs: dict[str, Output] = {}
+
+    @property
+    def format(self) -> Literal[1, 2]:
+        """The lowest format of a model's record that can hold this version."""
+        return max([self.features.format, *(output.format for output in self.outputs.values())])
+
+    def output(self, head: str) -> Output:
+        return self.outputs.get(head) or ClassOutput()
+
+    def result_size(self, head: str, top_k: int) -> int:
+        """The most that this head's result for one row can hold, counted in scored labels."""
+        return self.output(head).result_size(self.heads[head], top_k)
 
 
 class Model(msgspec.Struct, frozen=True, dict=True):
-    format: Literal[1]
+    format: Literal[1, 2]
     name: str
     pool: str
     publishers: list[str]

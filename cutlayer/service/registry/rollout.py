@@ -30,6 +30,7 @@ def _index_fields(index: Index) -> dict[str, Any]:
         "features": index.features,
         "heads": {head.name: len(head.labels) for head in index.heads},
         "head_ids": {head.name: head.id for head in index.heads},
+        "outputs": {head.name: head.output for head in index.heads},
     }
 
 
@@ -149,7 +150,8 @@ class Rollout:
         def update(model: Model | None) -> Model:
             versions = statements.with_current(name, model.versions if model else [], version, keys)
             chosen_pool = pool or (model.pool if model else "default")
-            return Model(1, name, check_name("pool", chosen_pool), publishers, versions)
+            lowest_format = max(each.format for each in versions)
+            return Model(lowest_format, name, check_name("pool", chosen_pool), publishers, versions)
 
         planned = update(self.models.get(name))
         trust.update_home(self.settings, publishers)

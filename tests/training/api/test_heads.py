@@ -106,14 +106,14 @@ def test_a_gallery_matches_by_mean_unless_its_labels_are_scattered(clusters, spr
     kept = galleries.Entries.of(SimpleNamespace(weights=lambda _: weights), head)
     np.testing.assert_allclose(kept.features, entries.features, rtol=1e-6)
     np.testing.assert_array_equal(kept.labels, entries.labels)
-    _, found = modules.load(head, weights, spec)(torch.tensor(draw(asked)), 1)
+    _, found = modules.load_gallery(weights, spec)(torch.tensor(draw(asked)), 1)
     assert head.config["match"] == match
     assert np.mean(np.array(head.labels)[found[:, 0]] == asked.astype(str)) > 0.75
 
 
 def right(spec, entries, ids, queries, asked):
     head, weights = galleries.Entries(entries, np.char.zfill(ids.astype(str), 3), ids >= 0).head("g", spec)
-    scores, found = modules.load(head, weights, spec)(torch.tensor(queries), 1)
+    scores, found = modules.load_gallery(weights, spec)(torch.tensor(queries), 1)
     return np.mean((found[:, 0].numpy() == asked) & (scores[:, 0].numpy() >= head.threshold))
 
 

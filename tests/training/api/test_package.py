@@ -10,7 +10,7 @@ from torch import nn
 from cutlayer.device.extractor import Extractor
 from cutlayer.errors import InputError
 from cutlayer.formats.bundle import Bundle
-from cutlayer.heads import modules
+from cutlayer.heads import served
 from cutlayer.training import package
 
 
@@ -33,11 +33,11 @@ def test_the_two_halves_give_the_whole_models_answer(packaged, rows):
     x = torch.randn(rows, 1, 8, 8)
     features = Extractor(Bundle.read(release.bundle())).extract(x.numpy())
     spec = release.index.heads[0]
-    scores, _ = modules.load(spec, release.weights(spec), release.index.features)(torch.tensor(features), 3)
+    scores, _ = served.load(spec, release.weights(spec), release.index.features, "cpu")(features, 3)
     assert extractor.training, "the caller's module is left as it was"
     expected = nn.Sequential(extractor, head).eval()(x).softmax(1).sort(descending=True).values
     extractor.train()
-    np.testing.assert_allclose(scores.detach(), expected.detach(), atol=1e-4)
+    np.testing.assert_allclose(scores, expected.detach(), atol=1e-4)
     assert spec.labels == ["a", "b", "3"]
     assert spec.config["torch"] == torch.__version__
 

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from cutlayer.device.extractor import Extractor
 from cutlayer.errors import InputError
 from cutlayer.formats.bundle import Bundle
-from cutlayer.heads import ranking
+from cutlayer.heads.served import load
 from cutlayer.training import package
 from cutlayer.training.export import onnx_export
 
@@ -40,7 +40,7 @@ def served(release, x, step):
     """Each label's score for each row, through the device's and the worker's code in batches of `step` rows."""
     extractor = Extractor(Bundle.read(release.bundle()))
     spec = release.index.heads[0]
-    rank = ranking.load(spec, release.weights(spec), release.index.features, "cpu")
+    rank = load(spec, release.weights(spec), release.index.features, "cpu")
     ranked = [rank(extractor.extract(rows.numpy()), len(spec.labels)) for rows in x.split(step)]
     return np.concatenate([np.take_along_axis(scores, indices.argsort(1), 1) for scores, indices in ranked])
 

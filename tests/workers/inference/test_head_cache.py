@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from cutlayer.formats.release import Release
-from cutlayer.heads import ranking
+from cutlayer.heads import served
 from cutlayer.service.queue.lanes import HeadName
 from cutlayer.workers.inference import devices, head_cache
 from cutlayer.workers.inference.head_cache import HeadCache, VersionGone
@@ -26,7 +26,7 @@ def loaded(cache, name):
 @pytest.fixture
 def modules_alive(monkeypatch):
     """For each module that is loaded, how many earlier ones were still in memory at that moment."""
-    counts, alive, real_load = [], weakref.WeakSet(), ranking.load
+    counts, alive, real_load = [], weakref.WeakSet(), served.load
 
     def load(*arguments):
         counts.append(len(alive))
@@ -38,7 +38,7 @@ def modules_alive(monkeypatch):
         alive.add(ranker)
         return ranker
 
-    monkeypatch.setattr(ranking, "load", load)
+    monkeypatch.setattr(served, "load", load)
     return counts
 
 
@@ -113,7 +113,7 @@ def test_a_device_that_dies_during_loading_ends_the_worker(make_service):
     service = make_service()
     cache = HeadCache(service.redis, service.settings, "cpu")
     with (
-        mock.patch.object(ranking, "load", side_effect=RuntimeError),
+        mock.patch.object(served, "load", side_effect=RuntimeError),
         mock.patch.object(devices.torch, "ones", side_effect=RuntimeError("CUDA error: unspecified launch failure")),
         mock.patch("cutlayer.workers.inference.head_cache.end_process") as end_process,
     ):

@@ -31,7 +31,7 @@ def answers(before_ranking, jobs):
 
     head = HeadRunner(in_numpy(rank), HeadSpec("h", "mlp", LABELS, "0" * 64), FeatureSpec(1, "float32"), "cpu")
     parts = head.run(jobs, [np.float32(row).tobytes() for row in range(len(jobs))])
-    outcomes = {name: outcome for part in parts for name, outcome in head.encode(*part).items()}
+    outcomes = head.encode(parts)
     return [[top["label"] for top in json.loads(outcomes[each.id])[0]["top"]] for each in jobs]
 
 
