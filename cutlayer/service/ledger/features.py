@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from sqlalchemy import Connection
 
+from cutlayer.service.ledger.galleries import enrolling, forgetting
 from cutlayer.service.queue.records import Job
 
 # Called with each batch of ended jobs as it is committed. No job is seen twice.
@@ -16,7 +17,7 @@ ON_JOBS_ENDED: list[Callable[[Connection, Sequence[Job]], object]] = []
 ON_JOBS_ERASED: list[Callable[[Connection, Sequence[str]], object]] = []
 
 # Called with a server key's id and a subject, to delete all that is kept about that subject.
-ON_SUBJECT_ERASED: list[Callable[[Connection, str, str], object]] = []
+ON_SUBJECT_ERASED: list[Callable[[Connection, str, str], object]] = [forgetting.erase_subject]
 
 # Called about once a second with the time in milliseconds, to delete some of what has expired.
-ON_UPKEEP: list[Callable[[Connection, int], object]] = []
+ON_UPKEEP: list[Callable[[Connection, int], object]] = [enrolling.expire_receipts]
