@@ -26,6 +26,7 @@ STATUSES = {
     "body-timeout": 408,
     "already-delivered": 409,
     "gallery-full": 409,
+    "no-results": 409,
     "retired": 410,
     "length-required": 411,
     "too-large": 413,

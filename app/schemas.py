@@ -90,6 +90,15 @@ class TokenRequestSchema(Schema):
     )
 
 
+class FeedbackSchema(Schema):
+    labels = fields.List(
+        fields.Raw(allow_none=True),
+        required=True,
+        metadata={"description": "For each row its true label, list of tags or numbers, or null if that is not known."},
+    )
+    head = _text(256, allow_none=True, metadata={"description": "Needed if the job asked several heads."})
+
+
 class DeleteQuerySchema(Schema):
     erase = fields.Boolean(load_default=True, metadata={"description": "false: only cancel."})
 

@@ -109,6 +109,9 @@ def prepare(shared: State, who: Caller, model: Model, environ: WSGIEnvironment) 
     """Return what to queue, and whether its extractor is retired."""
     options, features = _read(shared, who, environ)
     version = _version(model, options["extractor"])
+    if model.canary:
+        version = model.answering(version, *who.owner)
+        shared.canaries.names.add(model.name)
     heads = _heads(version, options)
 
     if binary := isinstance(features, bytes):

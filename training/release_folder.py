@@ -9,13 +9,13 @@ from pathlib import Path
 import msgspec
 
 from cutlayer.errors import FormatError, InputError
-from cutlayer.formats import audits
+from cutlayer.formats import audits, tally
 from cutlayer.formats.release import BUNDLE, INDEX, REPORT, HeadSpec, Release
 from cutlayer.training import provenance
 from cutlayer.training.auditor import report_page
 
 # In the order in which they are replaced. The index names the rest, so it goes last.
-_FILES = (BUNDLE, provenance.FILE, REPORT, provenance.PAGE, audits.HISTORY, INDEX)
+_FILES = (BUNDLE, provenance.FILE, REPORT, provenance.PAGE, audits.HISTORY, tally.FILE, INDEX)
 
 
 class _Described(msgspec.Struct):

@@ -15,6 +15,7 @@ from cutlayer.service.ledger.errors import LedgerNeeded
 from cutlayer.service.periodic import SWEEP_SECONDS, repeat
 from cutlayer.service.queue.jobs import Jobs
 from cutlayer.service.redis.connection import connect
+from cutlayer.service.registry import canaries
 from cutlayer.service.registry.api_keys import Keys
 from cutlayer.service.registry.models import Models
 from cutlayer.service.registry.release_store import ReleaseStore
@@ -35,6 +36,7 @@ class State:
         self.keys = Cache(Keys(self.client).get_many)
         self.models = Cache(Models(self.client).get_many)
         self.job_waiter = JobWaiter(self.jobs, self.forget)
+        self.canaries = canaries.CanaryWatch(Models(self.client), self.jobs)
         self._greenlets: list[gevent.Greenlet[..., None]] = []
 
         # The first wake-up task would otherwise pay for importing Celery.
@@ -42,6 +44,7 @@ class State:
         # Redis announces each change to the catalog; the timer covers an announcement that was lost.
         self.every(1, self.forget)
         self.every(SWEEP_SECONDS, self.jobs.sweep)
+        self.every(canaries.CHECK_SECONDS, self.canaries.check)
         self.every(5, self.limits.prune)
         self.every(0.1, self.job_waiter.listen)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cutlayer.cli.common import Json, installed, report, require, table, when
+from cutlayer.cli.compare import compare
 from cutlayer.cli.session import session
 from cutlayer.errors import FormatError, InputError
 from cutlayer.terminal import printable
@@ -16,8 +17,9 @@ if TYPE_CHECKING:
     from cutlayer.service.registry.models import Model
 
 commands = typer.Typer()
-models = typer.Typer(help="List, promote, roll back and retire versions.")
+models = typer.Typer(help="List, compare, promote, roll back and retire versions.")
 commands.add_typer(models, name="models")
+models.command()(compare)
 
 Pool = Annotated[
     str | None, typer.Option(help="The pool whose workers run this model. It stays as it was if not given.")
@@ -35,6 +37,10 @@ def publish(
     fast: Annotated[
         Path | None,
         typer.Option(metavar="F.npy", help="Use lower precision, if it agrees with float32 on these features."),
+    ] = None,
+    canary: Annotated[
+        float | None,
+        typer.Option(metavar="PERCENT", help="Give it only this share of the current version's jobs, to try it."),
     ] = None,
     pool: Pool = None,
     new_publisher: Annotated[
@@ -56,9 +62,19 @@ def publish(
             unaudited=unaudited,
             accept_leak=accept_leak,
             new_publisher=new_publisher,
+            canary=canary,
             try_heads=lambda: _try_heads(release),
         )
-    _announce(model, as_json)
+    if model.canary:
+        number, percent = model.canary.version, model.canary.percent
+        text = (
+            f'Version {number} of "{name}" takes {percent:g}% of version {model.current.number}\'s jobs.\n'
+            f"See how it does with `cutlayer models compare {name}`. "
+            f"Then `cutlayer models promote {name} {number}`, or `cutlayer models rollback {name}`."
+        )
+        report({"name": name, "version": number, "canary": percent, "current": model.current.number}, text, as_json)
+    else:
+        _announce(model, as_json)
 
 
 def _faster(release: "Release", samples: Path) -> "Release":
@@ -129,7 +145,6 @@ def list_models(name: Annotated[str | None, typer.Argument()] = None, as_json: J
         totals = Jobs(client, settings).totals()
     rows = []
     for model in found:
-        states = {version.number: "serving" for version in model.routes.values()} | {model.current.number: "current"}
         for version in model.versions:
             counts = totals.get((model.name, version.number), {})
             last_ms = counts.pop("last", 0)
@@ -137,7 +152,7 @@ def list_models(name: Annotated[str | None, typer.Argument()] = None, as_json: J
                 {
                     "model": model.name,
                     "version": version.number,
-                    "state": "retired" if version.retired else states.get(version.number, "replaced"),
+                    "state": model.state_of(version),
                     "pool": model.pool,
                     "extractor": version.extractor,
                     "heads": list(version.heads),
@@ -162,14 +177,16 @@ def promote(name: str, version: int, pool: Pool = None, as_json: Json = False) -
 
 @models.command()
 def rollback(name: str, as_json: Json = False) -> None:
-    """Go back to the version before, passing over any that was rolled back."""
+    """End a canary, or else go back to the version before, passing over any that was rolled back."""
     with session() as (client, settings):
         from cutlayer.service.registry.rollout import Rollout
 
         rollout = Rollout(client, settings)
-        left = rollout.models.require(name).current
+        before = rollout.models.require(name)
         model = rollout.roll_back(name)
-    note = ""
+    left, note = before.current, ""
+    if before.canary:
+        note = f"Version {left.number} is still current. Version {before.canary.version} is no longer its canary."
     if left.extractor != model.current.extractor:
         note = (
             f"Version {left.number} still answers phones that hold its extractor. "

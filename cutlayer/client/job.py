@@ -1,12 +1,16 @@
 """A job as the client sees it."""
 
 import time
+from collections.abc import Iterable
+from typing import Any
 from urllib.parse import quote
+
+import msgspec
 
 from cutlayer.client.scores import DeviceScores
 from cutlayer.client.transport import Transport
-from cutlayer.errors import JobError, ServiceError, WaitTimeout
-from cutlayer.formats.jobs import JobDocument
+from cutlayer.errors import InputError, JobError, ServiceError, WaitTimeout
+from cutlayer.formats.jobs import FeedbackDocument, JobDocument
 
 
 class Job(JobDocument, dict=True):
@@ -61,6 +65,34 @@ class Job(JobDocument, dict=True):
             # An earlier try may have erased it, and lost the answer.
             if error.status != 404:
                 raise
+
+    def feedback(self, labels: Iterable[Any], head: str | None = None) -> FeedbackDocument:
+        """Report the true answers, for `cutlayer models compare`. They replace any that were reported before.
+
+        Args:
+            labels: For each row its true label, list of tags or numbers, or None if that is not known.
+                For a gallery, None means a stranger.
+            head: The head that they are about, if the job asked several.
+
+        Returns:
+            How many answers were recorded, and how many of those were right.
+
+        Raises:
+            InputError: `labels` is not a list.
+            ServiceError: The job has not succeeded or is gone, the labels do not fit it, or the server has no ledger.
+        """
+        if isinstance(labels, str):
+            raise InputError("Feedback takes a list, with one true answer for each row.")
+        # The hook turns numpy's values into Python's.
+        body = msgspec.json.encode({"labels": list(labels), "head": head}, enc_hook=lambda value: value.tolist())
+        return self._transport.request(
+            "POST",
+            path(self.id) + "/feedback",
+            FeedbackDocument,
+            deadline=self._transport.deadline(),
+            body=body,
+            headers={"Content-Type": "application/json"},
+        )
 
     @property
     def _transport(self) -> Transport:

@@ -46,3 +46,17 @@ class JobDocument(msgspec.Struct):
     expires_at: Moment | None
     head_id: str | None = None
     heads: dict[str, str | None] | None = None
+
+
+class FeedbackDocument(msgspec.Struct):
+    """What was recorded of a job's feedback.
+
+    Attributes:
+        head: The head that it is about.
+        answers: The rows whose true answer was given.
+        right: How many of those the head got right. None for numbers.
+    """
+
+    head: str
+    answers: int
+    right: int | None

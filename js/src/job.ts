@@ -30,6 +30,10 @@ export const jobSchema = v.object({
 
 export type JobDocument = v.InferOutput<typeof jobSchema>;
 
+const feedbackSchema = v.object({ head: text, answers: v.number(), right: v.nullable(v.number()) });
+/** How many true answers were recorded, and how many of those the head got right. */
+export type Feedback = v.InferOutput<typeof feedbackSchema>;
+
 export const jobPath = (id: string): string => `/v1/jobs/${encodeURIComponent(id)}`;
 
 /** A call that the server may hold open until the job ends, or until the deadline. */
@@ -89,6 +93,16 @@ export class Job {
     await this.#transport.request(jobPath(this.id), v.null(), this.deletion()).catch((error) => {
       // An earlier try may have erased it, and lost the answer.
       if (!(error instanceof ServiceError && error.status === 404)) throw error;
+    });
+  }
+
+  /** Report each row's true label, list of tags or numbers. Null is not known or, for a gallery, a stranger. */
+  feedback(labels: readonly unknown[], { head }: { head?: string } = {}): Promise<Feedback> {
+    return this.#transport.request(`${jobPath(this.id)}/feedback`, feedbackSchema, {
+      method: "POST",
+      headers: { "Content-Type": "application/json" },
+      body: JSON.stringify({ labels, head }),
+      deadline: this.#transport.deadline(),
     });
   }
 

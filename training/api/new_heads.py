@@ -14,7 +14,7 @@ from cutlayer.formats.bundle import Bundle
 from cutlayer.formats.features import Array
 from cutlayer.formats.release import Release
 from cutlayer.training import progress, provenance, release_folder
-from cutlayer.training.auditor import attackers, intervals, raw_inputs, samples
+from cutlayer.training.auditor import attackers, intervals, raw_inputs, samples, tallies
 from cutlayer.training.data import readers, splits, summary
 from cutlayer.training.data.dataset import Dataset
 from cutlayer.training.fit import calibration, fitting, loops
@@ -97,6 +97,7 @@ def train_head(
             "or keep this head with --force."
         )
     release_folder.add_head(opened, *mlp_head(name, labels.names, head, correction))
+    tallies.record(Release.open(release), test.numpy(), keep_earlier=True)
     figures = {"accuracy": right.mean(), "balanced_accuracy": score, "chance": chance, "raw": reference}
     rounded = {key: round(float(value), 4) for key, value in figures.items()}
     return {"head": name, **rounded, "carried": carried, **msgspec.to_builtins(outcome)}

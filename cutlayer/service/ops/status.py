@@ -9,7 +9,9 @@ from cutlayer.service.queue.worker_reports import WorkerReport, WorkerReports
 from cutlayer.service.redis import disk
 from cutlayer.service.redis.connection import Client
 from cutlayer.service.redis.durability import Durability
+from cutlayer.service.registry import canaries
 from cutlayer.service.registry.api_keys import Keys
+from cutlayer.service.registry.models import Models
 from cutlayer.service.settings import Settings
 from cutlayer.service.webhooks.deliveries import Deliveries
 
@@ -56,7 +58,7 @@ class ServiceStatus(msgspec.Struct):
             has_sender=deliveries.has_sender(),
         )
         status = ServiceStatus(Durability.of(client), jobs.room(), disk.reported_room(client), pools, workers, webhooks)
-        status.problems = disk.faults(client) + status._problems(settings)
+        status.problems = disk.faults(client) + status._problems(settings) + canaries.faults(Models(client).all())
         return status
 
     @property

@@ -1,5 +1,6 @@
 """Published models: each is a name, its versions, and the signed statement that points phones to one of them."""
 
+import random
 from functools import cached_property
 from typing import Literal
 
@@ -10,6 +11,7 @@ from cutlayer.formats.features import FeatureSpec
 from cutlayer.formats.outputs import ClassOutput, Output
 from cutlayer.formats.release import Verdict
 from cutlayer.formats.statement import Signed
+from cutlayer.service.hashes import short_hash
 from cutlayer.service.redis import keyspace
 from cutlayer.service.redis.connection import Client
 from cutlayer.service.registry.catalog import Catalog, unknown_name
@@ -24,7 +26,7 @@ class Version(msgspec.Struct, frozen=True):
     heads: dict[str, int]
     verdict: Verdict
     published: float
-    # From the last time that this version was made current.
+    # From the last time that this version was made current, or 0 if it has only been a canary.
     sequence: int
     signed: Signed
     retired: bool = False
@@ -49,22 +51,55 @@ class Version(msgspec.Struct, frozen=True):
         return self.output(head).result_size(self.heads[head], top_k)
 
 
+class Canary(msgspec.Struct, frozen=True):
+    """A version that takes a share of the current version's jobs."""
+
+    version: int
+    percent: float
+    # When it began: the current version's failed and succeeded jobs, then its own.
+    counts_before: tuple[int, int, int, int]
+    # Why it takes no more jobs, once it has been withdrawn.
+    withdrawn: str | None = None
+
+
 class Model(msgspec.Struct, frozen=True, dict=True):
     format: Literal[1, 2]
     name: str
     pool: str
     publishers: list[str]
     versions: list[Version]
+    canary: Canary | None = None
 
     @cached_property
     def routes(self) -> dict[str, Version]:
         """The version that answers for each extractor: of those that have it, the one that was current last."""
-        serving = [version for version in self.versions if not version.retired]
+        serving = [version for version in self.versions if version.sequence and not version.retired]
         return {version.extractor: version for version in sorted(serving, key=lambda version: version.sequence)}
 
-    @property
+    @cached_property
     def current(self) -> Version:
         return max(self.versions, key=lambda version: version.sequence)
+
+    def answering(self, routed: Version, key: str, subject: str | None) -> Version:
+        """The version that takes a job which `routes` gives to `routed`: that one, or its canary."""
+        canary = self.canary
+        if not canary or canary.withdrawn or routed.number != self.current.number:
+            return routed
+        # A subject's draw is fixed for each canary, so raising the share keeps those who are already in it.
+        if subject is None:
+            draw = random.random()
+        else:
+            draw = short_hash(f"{self.name}:{canary.version}:{key}:{subject}") % 10**6 / 10**6
+        return self.version(canary.version) if draw * 100 < canary.percent else routed
+
+    def state_of(self, version: Version) -> str:
+        if version.retired:
+            return "retired"
+        if version.number == self.current.number:
+            return "current"
+        if self.canary and version.number == self.canary.version:
+            return "withdrawn" if self.canary.withdrawn else f"canary {self.canary.percent:g}%"
+        return "serving" if self.routes.get(version.extractor) == version else "replaced"
 
     def version(self, number: int) -> Version:
         if not 1 <= number <= len(self.versions):

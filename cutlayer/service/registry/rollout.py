@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from cutlayer.errors import CutlayerError, InputError, TrustError
 from cutlayer.formats.release import Index, Release
 from cutlayer.formats.statement import Signed, public_text
+from cutlayer.service.queue.jobs import Jobs
 from cutlayer.service.queue.worker_reports import Staged, WorkerReports
 from cutlayer.service.redis.connection import Client
-from cutlayer.service.registry import gate, signing_keys, statements, trust
+from cutlayer.service.registry import baselines, canaries, gate, signing_keys, statements, trust
 from cutlayer.service.registry.catalog import check_name
-from cutlayer.service.registry.models import Model, Models, Version
+from cutlayer.service.registry.models import Canary, Model, Models, Version
 from cutlayer.service.registry.release_store import ReleaseStore
 from cutlayer.service.settings import Settings
 
@@ -36,6 +37,7 @@ def _index_fields(index: Index) -> dict[str, Any]:
 
 class Rollout:
     def __init__(self, client: Client, settings: Settings) -> None:
+        self.client = client
         self.settings = settings
         self.models = Models(client)
         self.reports = WorkerReports(client)
@@ -50,9 +52,13 @@ class Rollout:
         unaudited: bool = False,
         accept_leak: bool = False,
         new_publisher: bool = False,
+        canary: float | None = None,
         try_heads: Callable[[], None] = lambda: None,
     ) -> Model:
-        """Store a release and make it current. `try_heads` is called when no worker is there to try them."""
+        """Store a release, and make it current or give it `canary` percent of the current version's jobs.
+
+        `try_heads` is called when no worker is there to try them.
+        """
         check_name("model", name)
         audit = gate.check(release, unaudited=unaudited, accept_leak=accept_leak)
         keys, index = self._keys(name, new_publisher), release.index
@@ -72,7 +78,10 @@ class Rollout:
             signed=Signed(b"", []),
             **_index_fields(index),
         )
-        return self._make_current(name, draft, pool, keys, try_heads)
+        baselines.store(self.client, release)
+        if canary is None:
+            return self._make_current(name, draft, pool, keys, try_heads)
+        return self._start_canary(name, draft, canary, pool, keys, try_heads)
 
     def promote(self, name: str, number: int, *, pool: str | None = None) -> Model:
         version = self.models.require(name).version(number)
@@ -89,8 +98,14 @@ class Rollout:
         return self._make_current(name, replace(version, **_index_fields(index)), pool, keys, lambda: None)
 
     def roll_back(self, name: str) -> Model:
-        """Go back to the version that served before the current one. One that was rolled back is passed over."""
-        target = self.models.require(name).rollback_target()
+        """Go back to the version that served before the current one. One that was rolled back is passed over.
+
+        While there is a canary, this only ends it.
+        """
+        model = self.models.require(name)
+        if model.canary:
+            return self.models.change(name, lambda _: replace(self.models.require(name), canary=None))
+        target = model.rollback_target()
         if target is None:
             raise InputError(
                 f'Model "{name}" has no earlier version to go back to, other than retired and rolled-back ones. '
@@ -106,11 +121,17 @@ class Rollout:
             target = model.version(number)
             if target == model.current:
                 raise InputError(f'Version {number} of "{name}" is current. Publish or promote another first.')
-            versions = []
-            for version in model.versions:
-                included = version.extractor == target.extractor and version.sequence <= target.sequence
-                versions.append(replace(version, retired=version.retired or included))
-            return replace(model, versions=versions)
+            canary = model.canary if model.canary and model.canary.version != number else None
+
+            def was_replaced(version: Version) -> bool:
+                is_canary = canary is not None and version.number == canary.version
+                return version.extractor == target.extractor and version.sequence < target.sequence and not is_canary
+
+            versions = [
+                replace(version, retired=version.retired or version == target or was_replaced(version))
+                for version in model.versions
+            ]
+            return replace(model, versions=versions, canary=canary)
 
         return self.models.change(name, update)
 
@@ -153,9 +174,43 @@ class Rollout:
             lowest_format = max(each.format for each in versions)
             return Model(lowest_format, name, check_name("pool", chosen_pool), publishers, versions)
 
+        return self._change_once_warm(name, update, publishers, try_heads)
+
+    def _start_canary(
+        self,
+        name: str,
+        draft: Version,
+        percent: float,
+        pool: str | None,
+        keys: list[Ed25519PrivateKey],
+        try_heads: Callable[[], None],
+    ) -> Model:
+        if not 0 < percent < 100:
+            raise InputError("--canary must be a percentage over 0 and under 100.")
+
+        def update(_: Model | None) -> Model:
+            model = self.models.require(name)
+            if pool not in (None, model.pool):
+                raise InputError(f'A canary runs in its model\'s pool, "{model.pool}". Leave out --pool.')
+            canaries.require_interchangeable(model, draft)
+            # The same release again only changes the share.
+            is_same = model.canary and model.version(model.canary.version).release == draft.release
+            number = model.canary.version if model.canary and is_same else len(model.versions) + 1
+            version = statements.signed_as_canary(name, replace(draft, number=number), keys)
+            versions = [*model.versions[: number - 1], version, *model.versions[number:]]
+            counts = canaries.count(Jobs(self.client, self.settings).totals(), model, number)
+            lowest_format = max(each.format for each in versions)
+            return replace(model, format=lowest_format, versions=versions, canary=Canary(number, percent, counts))
+
+        return self._change_once_warm(name, update, [public_text(key) for key in keys], try_heads)
+
+    def _change_once_warm(
+        self, name: str, update: Callable[[Model | None], Model], publishers: list[str], try_heads: Callable[[], None]
+    ) -> Model:
         planned = update(self.models.get(name))
+        version = planned.version(planned.canary.version) if planned.canary else planned.current
         trust.update_home(self.settings, publishers)
-        if not self._warm(Staged(secrets.token_hex(8), name, planned.pool, version.release, planned.current.signed)):
+        if not self._warm(Staged(secrets.token_hex(8), name, planned.pool, version.release, version.signed)):
             try_heads()
         return self.models.change(name, update)
 

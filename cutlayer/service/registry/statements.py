@@ -39,6 +39,11 @@ def with_current(
     return sorted([*others, current], key=lambda each: each.number)
 
 
+def signed_as_canary(name: str, version: Version, keys: Sequence[Ed25519PrivateKey]) -> Version:
+    """Only workers need this statement, to trust the heads. Its sequence of 0 is below any that a phone has seen."""
+    return replace(version, signed=sign(_statement(name, version), keys))
+
+
 def _statement(name: str, version: Version) -> Statement:
     return Statement(
         format=1,
