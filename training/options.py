@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cutlayer.formats.features import FeatureSpec
 
 Drawing = Literal["digit"]
+Output = Literal["class", "tags", "numbers"]
 Names = str | Sequence[str]
 LIMIT = 5.0
 MAX_CODES = 4096

@@ -8,7 +8,7 @@ import typer
 from cutlayer.cli.common import Json, report, require
 from cutlayer.terminal import printable
 from cutlayer.training.columns import Kind
-from cutlayer.training.options import LIMIT, Drawing, Rule
+from cutlayer.training.options import LIMIT, Drawing, Output, Rule
 
 if TYPE_CHECKING:
     from cutlayer.formats.release import HeadSpec
@@ -31,6 +31,7 @@ Split = Annotated[str | None, _option("A column that holds train, test and optio
 Group = Annotated[str | None, _option("A person or source to keep on one side of the split.", None, "COL")]
 Limit = Annotated[float, _option("The most excess, in points, that passes.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same release.")]
+Answer = Annotated[Output | None, _option("What the labels are. Default: class, or numbers for a plain measurement.")]
 Head = Annotated[str | None, _option("The gallery's name, if the release has several or it is a new one.")]
 
 
@@ -38,7 +39,8 @@ Head = Annotated[str | None, _option("The gallery's name, if the release has sev
 def train(
     data: Data,
     out: Annotated[Path, _option("The folder to write the release to.", None, "DIR")],
-    label: Annotated[list[str] | None, _option("The class to predict. Repeats. Default: label.", None, "COL")] = None,
+    label: Annotated[list[str] | None, _option("What to predict. Repeats. Default: label.", None, "COL")] = None,
+    output: Answer = None,
     overwrite: Annotated[bool, _option("Replace what is in --out, even an enrolled gallery.")] = False,
     private: Private = None,
     split: Split = None,
@@ -74,6 +76,7 @@ def train(
     result = training.train(
         data,
         label=label or "label",
+        output=output,
         out=out,
         private=private or (),
         split=split,
@@ -103,7 +106,7 @@ def audit(
     release: Folder,
     data: Data,
     private: Private = None,
-    label: Annotated[list[str] | None, _option("The task's column, for a packaged release.", None, "COL")] = None,
+    label: Annotated[list[str] | None, _option("A packaged head's true answers. Repeats.", None, "COL")] = None,
     split: Split = None,
     group: Group = None,
     limit: Limit = LIMIT,
@@ -141,7 +144,8 @@ def extract(
 def train_head(
     release: Folder,
     data: Data,
-    label: Annotated[str, _option("The class to predict.", None, "COL")],
+    label: Annotated[list[str], _option("What to predict. Repeats, for tags or numbers.", None, "COL")],
+    output: Answer = None,
     name: Annotated[str | None, _option("The head's name. Default: the label's. A namesake is replaced.")] = None,
     split: Split = None,
     group: Group = None,
@@ -155,13 +159,16 @@ def train_head(
     from cutlayer import training
 
     head = training.train_head(
-        release, data, label=label, name=name, split=split, group=group, t3=t3, force=force, seed=seed
+        release, data, label=label, output=output, name=name, split=split, group=group, t3=t3, force=force, seed=seed
     )
-    text = (
-        f'Head "{head["head"]}" is {head["accuracy"]:.1%} accurate ({head["balanced_accuracy"]:.1%} balanced, against '
-        f"{head['raw']:.1%} from raw inputs). Its loop was ended by its {head['ended_by']}. "
-        f"Publish {release} to serve it."
-    )
+    if "metrics" in head:
+        score = f"gets {head['score']}."
+    else:
+        score = (
+            f"is {head['accuracy']:.1%} accurate ({head['balanced_accuracy']:.1%} balanced, against "
+            f"{head['raw']:.1%} from raw inputs)."
+        )
+    text = f'Head "{head["head"]}" {score} Its loop was ended by its {head["ended_by"]}. Publish {release} to serve it.'
     report(head, text, as_json)
 
 

@@ -59,8 +59,10 @@ class FloorHead(msgspec.Struct, frozen=True):
         return (head.name, FloorHead.of(head).labels) == (self.name, self.labels)
 
 
-class Audit(msgspec.Struct, frozen=True):
-    """One audit. `date`, `data` and `data_hash` are None for one that is known only from its report.
+class Overview(msgspec.Struct, frozen=True):
+    """What both the history and a report say of an audit.
+
+    `date`, `data` and `data_hash` are None for one that is known only from its report.
 
     Attributes:
         date: When it ran, in UTC, as in 2027-01-04T15:30:00Z.
@@ -69,8 +71,6 @@ class Audit(msgspec.Struct, frozen=True):
         limit_points: The limit that it used.
         verdict: The verdict of this audit's data alone.
         samples: How many samples it attacked.
-        results: One for each private label, and one for rebuilding if that was tried.
-        floor_heads: The heads whose true labels made its floor.
     """
 
     date: str | None
@@ -79,6 +79,16 @@ class Audit(msgspec.Struct, frozen=True):
     limit_points: float
     verdict: Verdict
     samples: int
+
+
+class Audit(Overview, frozen=True):
+    """One audit, as the history stores it.
+
+    Attributes:
+        results: One for each private label, and one for rebuilding if that was tried.
+        floor_heads: The heads whose true labels, or own answers, made its floor.
+    """
+
     results: list[Result]
     floor_heads: list[FloorHead] = []
 
@@ -120,6 +130,7 @@ class _Report(msgspec.Struct):
     reconstruction: _ReportedResult | None = None
     samples: dict[str, int] = {}
     tasks: dict[str, object] = {}
+    floor_heads: list[str] = []
 
 
 def standing(release: Release) -> Standing | None:
@@ -202,6 +213,7 @@ def _read_report(release: Release) -> Audit | None:
         # Rebuilding is the only other cause of a fail.
         if rebuilt or not any(result.verdict == "fail" for result in results):
             results.append(Result(None, "fail", "The inputs can be rebuilt from the features."))
-    heads = [FloorHead.of(head) for head in release.index.heads if head.name in report.tasks and head.kind != "gallery"]
+    in_floor = {*report.tasks, *report.floor_heads}
+    heads = [FloorHead.of(head) for head in release.index.heads if head.name in in_floor and head.kind != "gallery"]
     attacked = report.samples.get("attacked", 0)
     return Audit(None, None, None, report.limit_points, report.verdict, attacked, results, heads)

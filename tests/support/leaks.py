@@ -12,6 +12,7 @@ from cutlayer.training.auditor import attackers, intervals, private_labels, verd
 from cutlayer.training.auditor.findings import Leak
 from cutlayer.training.columns import Columns
 from cutlayer.training.data.dataset import Dataset
+from cutlayer.training.tasks.task import Floor
 
 Random = np.random.Generator
 
@@ -38,7 +39,7 @@ def measure(case: Case, seed: int = 0, limit: float = 0.05, raw: Array | None = 
     columns = Columns(group=None if case.person is None else "person")
     data = Dataset(ArrayInput([1]), shown[:, None], Table("data", cells), columns)
     index, features = np.arange(rows), case.features.astype(spec.dtype)
-    audited = private_labels.Audited(data, index, index, case.task, None, seed)
+    audited = private_labels.Audited(data, index, index, Floor.of_classes(case.task), None, seed)
     views = private_labels.Views(
         attackers.view(features, spec), attackers.code_ids(features), attackers.standardize(shown[:, None])
     )

@@ -18,6 +18,7 @@ from cutlayer.training.columns import Columns
 from cutlayer.training.data import readers, splits
 from cutlayer.training.data.dataset import Dataset
 from cutlayer.training.options import LIMIT, Names, check_limit, names
+from cutlayer.training.tasks.kinds import VECTOR_TASKS
 
 
 def audit(
@@ -40,7 +41,8 @@ def audit(
         release: The release's folder.
         data: A file or folder, in any form that `train` reads.
         private: The columns that the features should not give away. Those of earlier audits are added.
-        label: The column of the head's true labels, for a packaged release. It is looked for if left out.
+        label: The columns of the head's true answers, for a packaged release. They are looked for if left out. If
+            the data has none, the head's own answers stand in for them.
         split: A column that holds train, val or test. Only test samples are used.
         group: A column of people or sources. An attacker never learns from the group that it is scored on.
         limit: The most excess that passes, in points of balanced accuracy.
@@ -58,7 +60,7 @@ def audit(
     release_folder.check_reports(opened)
     known = provenance.read(opened)
     before, spec = known.columns if known else Columns(), Bundle.read(opened.bundle()).manifest.input
-    if known:
+    if before.labels:
         _check_tasks(names(label), [head.name for head in opened.index.heads] + before.labels)
     columns = msgspec.structs.replace(
         before,
@@ -70,11 +72,10 @@ def audit(
         group=group or before.group,
     )
     dataset = _with_earlier_private(readers.read(data, columns, spec), opened, before)
-    if not dataset.columns.labels:
-        task = _label_column(dataset, opened.index.heads[0])
-        # Read again, so that the reader's notes do not call that column unused.
+    if not dataset.columns.labels and (found := _label_columns(dataset, opened.index.heads[0])):
+        # Read again, so that the reader's notes do not call those columns unused.
         del dataset
-        dataset = readers.read(data, msgspec.structs.replace(columns, labels=[task]), spec)
+        dataset = readers.read(data, msgspec.structs.replace(columns, labels=found), spec)
         dataset = _with_earlier_private(dataset, opened, before)
 
     fingerprints, parts = dataset.fingerprints(), splits.given(dataset)
@@ -107,15 +108,33 @@ def _with_earlier_private(data: Dataset, release: Release, trained: Columns) -> 
     return replace(data, columns=msgspec.structs.replace(data.columns, private=private))
 
 
-def _label_column(data: Dataset, head: HeadSpec) -> str:
+def _label_columns(data: Dataset, head: HeadSpec) -> list[str]:
+    """The columns that hold the head's true answers. Empty if none could."""
+    usual_names = ("label", "labels", "y", "target", fold(head.name))
+    if head.output.kind in VECTOR_TASKS:
+        free = {fold(name): name for name in data.table.columns if name not in data.columns.named}
+        own = [fold(name) for name in accuracy.value_names(head)]
+        if all(name in free for name in own):
+            return [free[name] for name in own]
+        usual = [free[name] for name in (*usual_names, head.output.kind) if name in free]
+        return [name for name in usual if _suits(data, name, head)][:1]
     fitting = accuracy.fitting_columns(data, head)
     spelled_alike = [name for name in fitting if set(data.labels(name, required=False).names) <= set(head.labels)]
     candidates = spelled_alike or fitting
-    usual = [name for name in candidates if fold(name) in ("label", "labels", "y", "target", fold(head.name))]
+    usual = [name for name in candidates if fold(name) in usual_names]
     found = usual or candidates
-    if len(found) != 1:
+    if len(found) > 1:
         left = [
             name for name, cells in data.table.columns.items() if cells.ndim == 1 and name not in data.columns.named
         ]
         raise InputError(f"Name the task's column with --label. The columns left are: {', '.join(left) or 'none'}.")
-    return found[0]
+    return found
+
+
+def _suits(data: Dataset, column: str, head: HeadSpec) -> bool:
+    """Whether a column could hold the head's tags or numbers. An embedding's data often has a class as its label."""
+    try:
+        VECTOR_TASKS[head.output.kind].read(data, [column], accuracy.value_names(head))
+    except InputError:
+        return False
+    return True

@@ -14,21 +14,20 @@ from cutlayer.formats.bundle import Bundle
 from cutlayer.formats.features import Array
 from cutlayer.formats.release import Release
 from cutlayer.training import progress, provenance, release_folder
-from cutlayer.training.auditor import attackers, intervals, raw_inputs, samples, tallies
+from cutlayer.training.auditor import samples, tallies
 from cutlayer.training.data import readers, splits, summary
 from cutlayer.training.data.dataset import Dataset
-from cutlayer.training.fit import calibration, fitting, loops
-from cutlayer.training.fit.classifier_training import mlp_head
-from cutlayer.training.options import Rule
-
-_REFERENCE_SAMPLES = 6000
+from cutlayer.training.fit import added_heads, fitting
+from cutlayer.training.options import Names, Output, Rule, names
+from cutlayer.training.tasks import kinds
 
 
 def train_head(
     release: str | Path,
     data: str | Path,
     *,
-    label: str,
+    label: Names,
+    output: Output | None = None,
     name: str | None = None,
     split: str | None = None,
     group: str | None = None,
@@ -41,7 +40,8 @@ def train_head(
     Args:
         release: The release's folder. Its extractor stays as it is, so phones need no update.
         data: A folder of images, a table or an .npz file, with samples of the extractor's kind.
-        label: The column of the classes to predict.
+        label: The column of the classes to predict, or the columns of the tags or numbers.
+        output: Which of those the labels are. By default, numbers if they are plainly measurements.
         name: The head's name. By default, the label's.
         split: A column that holds train and test.
         group: A column of people or sources, each of which stays on one side of the split.
@@ -51,7 +51,7 @@ def train_head(
 
     Returns:
         The head's name, its accuracy on unseen samples beside that of chance and of raw inputs,
-        and what ended its loop.
+        and what ended its loop. For tags or numbers it has `metrics` in place of the accuracy.
 
     Raises:
         InputError: The data is not usable, the features do not carry the label, or a gallery has that name.
@@ -59,48 +59,42 @@ def train_head(
     """
     opened = Release.open(release)
     bundle = Bundle.read(opened.bundle())
-    columns = msgspec.structs.replace(provenance.reading(opened, label), split=split, group=group)
+    columns = msgspec.structs.replace(provenance.reading(opened, *names(label)), split=split, group=group)
     dataset = readers.read(data, columns, bundle.manifest.input)
-    (label,) = dataset.columns.labels
-    name = name or label
+    if not dataset.columns.labels:
+        raise InputError("Name the column to predict with --label.")
+    task, remarks = kinds.read(dataset, output)
+    if task is None and len(dataset.columns.labels) > 1:
+        raise InputError("A head of classes has one --label. For several columns, pass --output tags or numbers.")
+    name = name or (task.head_name if task else dataset.columns.labels[0])
     _check_not_a_gallery(opened, name)
-    labels = dataset.task(label)
-    progress.say(*summary.describe(dataset))
+    strata = task.strata() if task else dataset.task(dataset.columns.labels[0]).ids
+    classed = dataset.without_labels() if task else dataset
+    progress.say(*summary.describe(classed), *remarks)
     fingerprints = dataset.fingerprints()
-    parts = splits.split(dataset, [labels.ids], fingerprints, seed)
+    parts = splits.split(classed, [strata], fingerprints, seed)
     # A head has no settings to choose, so the validation samples train it too.
     parts = replace(parts, train=np.sort(np.r_[parts.train, parts.val]))
     known = provenance.read(opened) if (opened.folder / provenance.FILE).is_file() else None
     if known:
         parts = _scored_on_unseen(dataset, parts, known.has_seen(fingerprints), fingerprints)
-    extractor, spec = Extractor(bundle), opened.index.features
+    extractor = Extractor(bundle)
     train, test = (torch.tensor(dataset.extract(extractor, index)).float() for index in (parts.train, parts.test))
+    lesson = added_heads.Lesson(dataset, parts, train, test, opened.index.features, t3)
     with fitting.seeded(seed):
-        ids = torch.tensor(labels.ids[parts.train], device=fitting.device())
-        head, outcome = loops.fit_head(train.to(fitting.device()), spec, ids, len(labels.names), t3)
-    truth = labels.ids[parts.test]
-    # The other samples may have trained the extractor. This changes no answer, so the accuracy stays a fair test.
-    (oversampling,) = loops.Targets(ids.cpu()[:, None], [len(labels.names)]).oversampling()
-    correction = calibration.fit_correction(head.cpu(), test, torch.tensor(truth), oversampling)
-    progress.say(*calibration.warn_of_few_samples(len(truth)))
-    right = (head(test).argmax(1).numpy() == truth).astype(float)
-    score, chance = intervals.balanced(right, truth), 1 / len(np.unique(truth))
-    reference = _from_raw(dataset, labels.ids, parts)
-    low, _ = intervals.interval(right, truth, np.arange(len(truth)), np.zeros_like(truth))
-    # Correlation with the extractor's own labels lifts a head a little above chance without making it useful.
-    is_own_task = known is not None and label in known.columns.labels
-    carried = low > chance and (is_own_task or score - chance >= (reference - chance) / 2)
+        fitted = added_heads.fit_vectors(lesson, task, name) if task else added_heads.fit_classes(lesson, name)
+    # Correlation with the extractor's own labels lifts a head a little above a guess without making it useful.
+    is_own_task = known is not None and set(dataset.columns.labels) <= set(known.columns.labels)
+    carried = fitted.beats_guess and (is_own_task or fitted.keeps_half_of_raw)
     if not (carried or force):
+        options = " ".join(f"--label {column}" for column in dataset.columns.labels)
         raise InputError(
-            f'The features do not carry "{label}": a head on them gets {score:.1%} balanced accuracy, where chance '
-            f"gets {chance:.1%} and raw inputs {reference:.1%}. Train a new extractor with --label {label}, "
-            "or keep this head with --force."
+            f'The features do not carry "{name if task else dataset.columns.labels[0]}": a head on them gets '
+            f"{fitted.finding}. Train a new extractor with {options}, or keep this head with --force."
         )
-    release_folder.add_head(opened, *mlp_head(name, labels.names, head, correction))
+    release_folder.add_head(opened, *fitted.head)
     tallies.record(Release.open(release), test.numpy(), keep_earlier=True)
-    figures = {"accuracy": right.mean(), "balanced_accuracy": score, "chance": chance, "raw": reference}
-    rounded = {key: round(float(value), 4) for key, value in figures.items()}
-    return {"head": name, **rounded, "carried": carried, **msgspec.to_builtins(outcome)}
+    return {"head": name, **fitted.figures, "carried": carried, **msgspec.to_builtins(fitted.outcome)}
 
 
 def _check_not_a_gallery(release: Release, name: str) -> None:
@@ -118,13 +112,3 @@ def _scored_on_unseen(data: Dataset, parts: splits.Split, seen: Array, fingerpri
             "The extractor trained on every sample that could score this head. Add some that it never saw."
         )
     return replace(parts, test=test)
-
-
-def _from_raw(data: Dataset, ids: Array, parts: splits.Split) -> float:
-    """The balanced accuracy of a plain classifier on raw inputs."""
-    rng = np.random.default_rng(0)
-    train, test = (rng.permutation(index)[:_REFERENCE_SAMPLES] for index in (parts.train, parts.test))
-    index = np.r_[train, test]
-    x, rows = raw_inputs.view(raw_inputs.inputs(data, index)), np.arange(len(index))
-    guesses = attackers.guess(("linear", "forest"), x, ids[index], rows[: len(train)], rows[len(train) :], seed=0)
-    return max(intervals.balanced(guess.argmax(1) == ids[test], ids[test]) for guess in guesses.values())

@@ -18,8 +18,10 @@ from cutlayer.training.data import readers, splits, summary
 from cutlayer.training.fit import code_search, default_backbone, fitting
 from cutlayer.training.fit.classifier_training import ClassifierTraining
 from cutlayer.training.fit.gallery_training import GalleryTraining
+from cutlayer.training.fit.vector_training import VectorTraining
 from cutlayer.training.models.preprocessing import Preprocessor
-from cutlayer.training.options import LIMIT, Drawing, Names, Rule, check_limit, names, parse_bits
+from cutlayer.training.options import LIMIT, Drawing, Names, Output, Rule, check_limit, names, parse_bits
+from cutlayer.training.tasks import kinds
 
 _DEFAULT_RULE = Rule()
 NO_BACKBONE = "none"
@@ -30,6 +32,7 @@ def train(
     *,
     out: str | Path,
     label: Names = "label",
+    output: Output | None = None,
     private: Names = (),
     split: str | None = None,
     group: str | None = None,
@@ -59,6 +62,8 @@ def train(
         data: A folder of images, a table or an .npz file.
         out: The folder to write the release to.
         label: The column of each task's classes. A folder of class subfolders has the one column "label".
+            Tags or numbers may lie in one column or in several, and get one head.
+        output: Whether the labels are classes, tags or numbers. By default, numbers if they are plainly measurements.
         private: Columns that the features should not give away. The audit attacks each.
         split: A column that holds train, test and optionally val.
         group: A column of people or sources, each of which stays on one side of the split.
@@ -92,6 +97,8 @@ def train(
     wanted = None if bits is None else parse_bits(bits)
     if not names(label) or (gallery and len(names(label)) > 1):
         raise InputError("Name one or more columns with --label, or exactly one for a gallery.")
+    if gallery and output not in (None, "class"):
+        raise InputError(f"A gallery matches classes, so leave out --gallery or --output {output}.")
     if (epochs is not None and epochs < 1) or not 0 <= seed < 2**32:
         raise InputError("--epochs must be 1 or more, and --seed from 0 to 4294967295.")
     columns = Columns(
@@ -105,18 +112,21 @@ def train(
         raise InputError("Text needs a backbone, so leave out --backbone none.")
     if drawing and not (isinstance(dataset.spec, ImageInput) and dataset.spec.height == dataset.spec.width):
         raise InputError("--drawing is for square images.")
-    labels = [dataset.task(column) for column in dataset.columns.labels]
-    if wanted and not gallery:
-        code_search.check_size(wanted, [len(task.names) for task in labels])
+    task, remarks = kinds.read(dataset, "class" if gallery else output)
+    classed = dataset if task is None else dataset.without_labels()
+    labels = [dataset.task(column) for column in classed.columns.labels]
+    if wanted and labels and not gallery:
+        code_search.check_size(wanted, [len(classes.names) for classes in labels])
     fingerprints = dataset.fingerprints()
-    parts = splits.split(dataset, [task.ids for task in labels], fingerprints, seed)
+    parts = splits.split(classed, [task.strata()] if task else [classes.ids for classes in labels], fingerprints, seed)
     with release_folder.replacing(out, overwrite) as draft:
-        progress.say(*summary.describe(dataset), *summary.describe_split(dataset, parts))
+        progress.say(*summary.describe(classed), *remarks, *summary.describe_split(classed, parts))
         with fitting.seeded(seed):
             preprocessor = Preprocessor.choose(dataset.spec, None if backbone == NO_BACKBONE else backbone, size)
             dataset = replace(dataset, spec=preprocessor.spec)
-            run = fitting.Run(dataset, labels, parts, preprocessor, network, wanted, epochs, rule, seed)
-            training = GalleryTraining(run) if gallery else ClassifierTraining(run)
+            run = fitting.Run(dataset, labels, parts, preprocessor, network, wanted, epochs, rule, seed, task)
+            kind_of_training = GalleryTraining if gallery else VectorTraining if task else ClassifierTraining
+            training: default_backbone.Training = kind_of_training(run)
             trial = None
             if backbone is None and network is None:
                 training, trial = default_backbone.better_of(training, size)
@@ -127,7 +137,7 @@ def train(
             fitted.summary["backbone_trial"] = msgspec.to_builtins(trial)
             notes.append(trial.describe(len(bundle)))
         progress.say(*notes)
-        dataset = replace(dataset, notes=[*dataset.notes, *notes])
+        dataset = replace(dataset, notes=[*dataset.notes, *(task.notes if task else []), *notes])
 
         used = np.isin(np.arange(len(dataset)), np.r_[parts.train, parts.val])
         release = Release.write(draft, bundle, fitted.bundle.manifest.features, fitted.heads)

@@ -1,4 +1,4 @@
-"""How often a release's heads are right on the audited samples, and which of their labels make the floor."""
+"""How often a release's heads are right on the audited samples, and which answers may make the floor."""
 
 from dataclasses import dataclass
 
@@ -7,12 +7,16 @@ import torch
 
 from cutlayer.errors import InputError
 from cutlayer.formats.features import Array
+from cutlayer.formats.outputs import NumbersOutput
 from cutlayer.formats.release import HeadSpec, Release
 from cutlayer.heads import served
 from cutlayer.training.auditor import intervals
 from cutlayer.training.auditor.findings import Task
+from cutlayer.training.auditor.floors import Answer
+from cutlayer.training.auditor.samples import Selection
 from cutlayer.training.data.dataset import Dataset
 from cutlayer.training.data.labels import Labels, key
+from cutlayer.training.tasks.kinds import VECTOR_TASKS
 
 NO_MATCH = -1
 NOT_A_LABEL = -2
@@ -26,17 +30,11 @@ _SPELLINGS_OF_A_BLANK = 5
 
 @dataclass(frozen=True)
 class Scored:
-    """The heads' scores, and the floor's tasks: each column's true labels in the whole data set, and their heads."""
+    """The heads' scores, and the answers that may make the floor."""
 
     tasks: dict[str, Task]
-    floor: dict[str, Array]
-    floor_heads: list[HeadSpec]
+    answers: list[Answer]
     notes: list[str]
-
-    @property
-    def floor_skill(self) -> float:
-        """That of the best head in the floor."""
-        return max((_skill(self.tasks[head.name]) for head in self.floor_heads), default=1.0)
 
 
 def answers(release: Release, head: HeadSpec, features: Array) -> Array:
@@ -49,37 +47,74 @@ def answers(release: Release, head: HeadSpec, features: Array) -> Array:
     return np.where(matched, _positions(head)[np.concatenate(best)[:, 0]], NO_MATCH)
 
 
-def measure(release: Release, data: Dataset, index: Array, features: Array, is_test: Array) -> Scored:
-    """Score each head whose column the data has. `features` are those of `index`, and `is_test` marks the ones to use.
+def vector_answers(release: Release, head: HeadSpec, features: Array) -> Array:
+    """Each row's score for every tag, or its numbers."""
+    with torch.random.fork_rng(devices=[]):
+        answer = served.load(head, release.weights(head), release.index.features, "cpu")
+    batches = (features[start : start + _BATCH_ROWS] for start in range(0, len(features), _BATCH_ROWS))
+    values = np.concatenate([answer(batch, 1)[0] for batch in batches])
+    if not np.isfinite(values).all():
+        raise InputError(f'The head "{head.name}" gives NaN or an infinity for some samples, so it cannot be scored.')
+    return values
 
-    The floor is the true labels of those heads, never their answers, which could carry anything. A gallery's labels
-    are not part of it: its features are an embedding, and are sent for people who are in no gallery too.
+
+def measure(release: Release, data: Dataset, chosen: Selection, features: Array) -> Scored:
+    """Score each head whose columns the data has. `features` are those of the chosen samples.
+
+    The floor is the true labels of those heads, and only without any is it a head's answers, which could carry
+    anything. A gallery is no part of it: its features are an embedding, and are sent for people in no gallery too.
     """
-    tasks, floor, floor_heads, notes, columns = {}, {}, [], [], []
-    test = index[is_test]
+    scored, used = Scored({}, [], []), []
     for head in release.index.heads:
-        column = _column_of(head, release, data)
-        if column is None:
-            continue
-        columns.append(column)
-        truth = _truth(data, column, head)
-        if head.kind != "gallery" and (truth == NOT_A_LABEL).all():
-            raise InputError(f'"{column}" holds none of the head\'s labels, such as "{head.labels[0]}".')
-        scorable = truth[test] != NOT_A_LABEL if head.kind == "gallery" else np.ones(len(test), bool)
-        if not scorable.any():
-            notes.append(f'"{head.name}" is not scored, because no test sample has a label that it holds.')
-            continue
-        given = answers(release, head, features)[is_test]
-        task = tasks[head.name] = _score(given[scorable], truth[test][scorable], head, column)
-        if head.kind == "exported" and (rival := _rival(data, task, head, test, given)):
-            notes.append(f'The head predicts "{rival}" and not "{column}", so "{column}" is not its right answer.')
-        elif head.kind != "gallery":
-            floor[column] = truth
-            floor_heads.append(head)
+        if columns := _columns_of(head, release, data):
+            used += columns
+            measure_head = _measure_vectors if head.output.kind in VECTOR_TASKS else _measure_classes
+            measure_head(release, head, columns, data, chosen, features, scored)
     for column in data.columns.labels:
-        if column not in columns:
-            notes.append(f'"{column}" has no head, so it does not count as a right answer.')
-    return Scored(tasks, floor, floor_heads, notes)
+        if column not in used:
+            scored.notes.append(f'"{column}" has no head, so it does not count as a right answer.')
+    first = release.index.heads[0]
+    if not used and first.kind != "gallery" and chosen.attacked:
+        run = vector_answers if first.output.kind in VECTOR_TASKS else answers
+        scored.answers.append(Answer(first, [], run(release, first, features[: chosen.attacked])))
+    return scored
+
+
+def _measure_classes(
+    release: Release, head: HeadSpec, columns: list[str], data: Dataset, chosen: Selection, features: Array, out: Scored
+) -> None:
+    (column,) = columns
+    test, truth = chosen.index[chosen.is_test], _truth(data, column, head)
+    if head.kind != "gallery" and (truth == NOT_A_LABEL).all():
+        raise InputError(f'"{column}" holds none of the head\'s labels, such as "{head.labels[0]}".')
+    scorable = truth[test] != NOT_A_LABEL if head.kind == "gallery" else np.ones(len(test), bool)
+    if not scorable.any():
+        out.notes.append(f'"{head.name}" is not scored, because no test sample has a label that it holds.')
+        return
+    given = answers(release, head, features)[chosen.is_test]
+    task = out.tasks[head.name] = _score(given[scorable], truth[test][scorable], head, column)
+    if head.kind == "exported" and (rival := _rival(data, task, head, test, given)):
+        out.notes.append(f'The head predicts "{rival}" and not "{column}", so "{column}" is not its right answer.')
+    elif head.kind != "gallery":
+        out.answers.append(Answer(head, columns, truth[chosen.index[: chosen.attacked]], task.skill))
+
+
+def _measure_vectors(
+    release: Release, head: HeadSpec, columns: list[str], data: Dataset, chosen: Selection, features: Array, out: Scored
+) -> None:
+    task = VECTOR_TASKS[head.output.kind].read(data, columns, value_names(head))
+    test = chosen.index[chosen.is_test]
+    metrics = task.score(vector_answers(release, head, features)[chosen.is_test], test, data.sources()[test])
+    scores = out.tasks[head.name] = Task.of_metrics(metrics, task.output, columns)
+    out.notes.extend(note for note in task.notes if note not in data.notes)
+    out.answers.append(Answer(head, columns, task.truth[chosen.index[: chosen.attacked]], scores.skill))
+
+
+def value_names(head: HeadSpec) -> list[str]:
+    """The name of each tag or number that a head gives."""
+    if isinstance(head.output, NumbersOutput):
+        return list(head.output.names) or [f"value {i + 1}" for i in range(head.width)]
+    return head.labels
 
 
 def label_positions(labels: Labels, head: HeadSpec) -> Array:
@@ -112,11 +147,15 @@ def fitting_columns(data: Dataset, head: HeadSpec) -> list[str]:
     return found
 
 
-def _column_of(head: HeadSpec, release: Release, data: Dataset) -> str | None:
-    if head.name in data.table:
-        return data.table.find(head.name)
-    # A packaged head is not named after a column, so its column is the first label.
-    return data.columns.labels[0] if head is release.index.heads[0] else None
+def _columns_of(head: HeadSpec, release: Release, data: Dataset) -> list[str]:
+    """The columns of the head's true answers, if the data has them."""
+    own = head.config.get("columns", [head.name])
+    if all(column in data.table for column in own):
+        return list(map(data.table.find, own))
+    # A packaged head is not named after a column, so its columns are the labels. One class takes only the first.
+    if head is not release.index.heads[0]:
+        return []
+    return data.columns.labels if head.output.kind in VECTOR_TASKS else data.columns.labels[:1]
 
 
 def _truth(data: Dataset, column: str, head: HeadSpec) -> Array:
@@ -133,20 +172,15 @@ def _score(given: Array, truth: Array, head: HeadSpec, column: str) -> Task:
     return Task(round(accuracy, 4), round(balanced, 4), round(chance, 4), round(commonest, 4), beats_guess, column)
 
 
-def _skill(task: Task) -> float:
-    """How far the head's balanced accuracy lies on the way from chance, at 0, to certainty, at 1."""
-    return max(0.0, task.balanced_accuracy - task.chance) / (1 - task.chance or 1)
-
-
 def _rival(data: Dataset, task: Task, head: HeadSpec, test: Array, given: Array) -> str | None:
     """Another column that the head predicts well and far better, which shows that its task was wrongly named."""
-    needed = max(0.5, 2 * _skill(task))
+    needed = max(0.5, 2 * task.skill)
     if needed > 1:
         return None
     for other in fitting_columns(data, head):
         labels = data.labels(other, required=False)
         if other != task.column and (labels.ids[test] >= 0).all():
             truth = label_positions(labels, head)[labels.ids[test]]
-            if _skill(_score(given, truth, head, other)) >= needed:
+            if _score(given, truth, head, other).skill >= needed:
                 return other
     return None

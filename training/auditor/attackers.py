@@ -137,7 +137,7 @@ def view(features: Array, spec: FeatureSpec) -> Array:
 
 def guess(families: tuple[str, ...], x: Array, y: Array, fit: Array, ask: Array, seed: int) -> dict[str, Array]:
     """Fit each family on the rows `fit`, with classes weighted equally, and give its probabilities for `ask`."""
-    if not _can_learn(y, fit, ask):
+    if not can_learn(y, fit, ask):
         return {family: np.zeros((len(ask), y.max() + 1), np.float32) for family in families}
     if x.shape[1] > _WIDE:
         x = x[:, np.union1d(np.arange(_COMPONENTS), wide.rank_columns(x, y, fit)[:_TELLING])]
@@ -165,7 +165,7 @@ def guess(families: tuple[str, ...], x: Array, y: Array, fit: Array, ask: Array,
 
 def guess_by_search(x: Array, y: Array, fit: Array, ask: Array, seed: int) -> dict[str, Array]:
     """As `guess`, for the attackers that search every column for a leak that the rest would drown."""
-    if x.shape[1] <= _NARROW or not _can_learn(y, fit, ask):
+    if x.shape[1] <= _NARROW or not can_learn(y, fit, ask):
         return {}
     best = x[:, wide.best_columns(x, y, fit)]
     results = {"best_columns": guess(("forest",), best, y, fit, ask, seed)["forest"]}
@@ -174,7 +174,7 @@ def guess_by_search(x: Array, y: Array, fit: Array, ask: Array, seed: int) -> di
     return results
 
 
-def _can_learn(y: Array, fit: Array, ask: Array) -> bool:
+def can_learn(y: Array, fit: Array, ask: Array) -> bool:
     return len(ask) > 0 and len(np.unique(y[fit])) > 1
 
 

@@ -8,9 +8,11 @@ from typing import Any, Literal
 
 import msgspec
 
+from cutlayer.formats.audits import Overview
 from cutlayer.formats.features import FeatureSpec
 from cutlayer.formats.release import Verdict
 from cutlayer.training.auditor.reconstruction import Reconstruction
+from cutlayer.training.tasks.metrics import Metric
 
 
 class Score(msgspec.Struct, frozen=True):
@@ -104,23 +106,39 @@ class Leak(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Task(msgspec.Struct, frozen=True):
-    """How well one head does.
+    """How well one head does. The first four fields are None for tags and numbers, which have `metrics`.
 
     Attributes:
         accuracy: The share of samples that it gets right.
         balanced_accuracy: The mean of that share over the classes.
         chance: The balanced accuracy of a guess.
         commonest: The accuracy of always answering with the commonest class.
-        beats_guess: Whether `balanced_accuracy` is clearly above `chance`.
-        column: The column of true labels that it was scored on.
+        beats_guess: Whether `balanced_accuracy` is clearly above `chance`, or the first metric above its baseline.
+        column: The column of true labels that it was scored on. None if there were several.
+        output: The kind of its answer.
+        metrics: First the figure for all its tags or numbers, and then one for each.
     """
 
-    accuracy: float
-    balanced_accuracy: float
-    chance: float
-    commonest: float
+    accuracy: float | None
+    balanced_accuracy: float | None
+    chance: float | None
+    commonest: float | None
     beats_guess: bool
     column: str | None = None
+    output: str = "class"
+    metrics: list[Metric] = []
+
+    @staticmethod
+    def of_metrics(metrics: list[Metric], output: str, columns: list[str]) -> "Task":
+        column = columns[0] if len(columns) == 1 else None
+        return Task(None, None, None, None, metrics[0].beats_baseline, column, output, metrics)
+
+    @property
+    def skill(self) -> float:
+        """How far the head lies on the way from a guess, at 0, to certainty, at 1."""
+        if self.balanced_accuracy is None or self.chance is None:
+            return self.metrics[0].skill
+        return max(0.0, self.balanced_accuracy - self.chance) / (1 - self.chance or 1)
 
 
 class Samples(msgspec.Struct, frozen=True):
@@ -137,20 +155,14 @@ class BundleCost(msgspec.Struct, frozen=True):
     extract_ms: float
 
 
-class PastAudit(msgspec.Struct, frozen=True):
-    """One audit of this extractor. The first six fields are those of `cutlayer.formats.audits.Audit`.
+class PastAudit(Overview, frozen=True):
+    """One audit of this extractor.
 
     Attributes:
         private: The verdict of its own data for each private label.
         reconstruction: Its verdict on rebuilding, if that was tried.
     """
 
-    date: str | None
-    data: str | None
-    data_hash: str | None
-    limit_points: float
-    verdict: Verdict
-    samples: int
     private: dict[str, Verdict]
     reconstruction: Verdict | None
 
@@ -174,12 +186,13 @@ class Findings(msgspec.Struct, frozen=True, kw_only=True):
         heads: The hash of each head's weights at the time.
         verdict: The verdict that stands, with the fails of earlier audits.
         limit_points: This audit's limit.
-        accuracy: That of the first task. None when no head could be scored, as for a gallery on strangers.
+        accuracy: That of the first task. None when no head could be scored, or the first gives tags or numbers.
         bits: The most that one sample's features can hold.
         features: Their shape.
         input: The kind of input.
         tasks: By the name of the head.
-        floor_tasks: The columns whose true labels make the floor. With none, the floor is chance.
+        floor_tasks: The columns whose true labels make the floor.
+        floor_heads: Where the data has none, the heads whose own answers make it. With neither, the floor is chance.
         new_people: For a gallery's extractor, how many of its classes were attacked, none of which trained it.
         attackers_ran: Whether any private label was attacked.
         private: By the name of the column.
@@ -190,6 +203,7 @@ class Findings(msgspec.Struct, frozen=True, kw_only=True):
         samples: How many samples were used.
         bundle: What the extractor costs a phone.
         training: How training went, for a release from `train`.
+        cut: Where the model was cut and what that costs, for a release from `cut`.
         notes: What was left out or taken on trust.
     """
 
@@ -204,6 +218,7 @@ class Findings(msgspec.Struct, frozen=True, kw_only=True):
     input: str
     tasks: dict[str, Task]
     floor_tasks: list[str]
+    floor_heads: list[str] = []
     new_people: int | None
     attackers_ran: bool
     private: dict[str, Leak]
@@ -214,4 +229,5 @@ class Findings(msgspec.Struct, frozen=True, kw_only=True):
     samples: Samples
     bundle: BundleCost
     training: dict[str, Any] | None
+    cut: dict[str, Any] | None = None
     notes: list[str]

@@ -14,7 +14,7 @@ import numpy as np
 
 from cutlayer.device.inputs.rows import fold
 from cutlayer.formats import audits
-from cutlayer.formats.audits import Audit, Result
+from cutlayer.formats.audits import Audit, Overview, Result
 from cutlayer.formats.features import Array
 from cutlayer.training.auditor.findings import Leak, PastAudit, StandingFail
 from cutlayer.training.data.dataset import Dataset
@@ -141,13 +141,5 @@ def _why(fail: StandingFail) -> str:
 def describe(audit: Audit) -> PastAudit:
     verdicts = {result.label: result.verdict for result in audit.results}
     private = {label: verdict for label, verdict in verdicts.items() if label is not None}
-    return PastAudit(
-        date=audit.date,
-        data=audit.data,
-        data_hash=audit.data_hash,
-        limit_points=audit.limit_points,
-        verdict=audit.verdict,
-        samples=audit.samples,
-        private=private,
-        reconstruction=verdicts.get(None),
-    )
+    overview = {field: getattr(audit, field) for field in Overview.__struct_fields__}
+    return PastAudit(**overview, private=private, reconstruction=verdicts.get(None))

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from cutlayer.formats.features import Array
-from cutlayer.training.auditor import attackers
+from cutlayer.training.auditor import attackers, map_attackers
 from cutlayer.training.auditor.intervals import balanced, hits
 from cutlayer.training.auditor.plans import FOLDS, Plan
+from cutlayer.training.auditor.shapes import Maps
+from cutlayer.training.tasks.task import Floor
 
 _SAMPLES_PER_SHORT_CODE = 20
 _MOST_ONE_HOT = 256
@@ -42,10 +44,23 @@ def one_hot(task: Array) -> Array:
     return attackers.standardize(codes.astype(np.float32)[ids])
 
 
+def floor_view(floor: Floor) -> Array:
+    """The answers as an attacker's input."""
+    return np.hstack([one_hot(floor.classes), attackers.standardize(floor.rounded)])
+
+
 def attack(
-    x: Array, plan: Plan, families: tuple[str, ...] = tuple(attackers.FAMILIES), *, search: bool = False
+    x: Array,
+    plan: Plan,
+    families: tuple[str, ...] = tuple(attackers.FAMILIES),
+    *,
+    search: bool = False,
+    maps: Maps | None = None,
 ) -> Guesses:
-    """Attack `x`, which has a row for each audited sample. `search` adds the attackers that search its columns."""
+    """Attack `x`, which has a row for each audited sample.
+
+    `search` adds the attackers that search its columns, and `maps` those that use the features' layout.
+    """
     probabilities = np.full((len(plan.y), len(plan.names)), 1 / len(plan.names), np.float32)
     suspicion = np.zeros(probabilities.shape)
     code_count = len(np.unique(attackers.code_ids(x)[plan.rows]))
@@ -56,12 +71,15 @@ def attack(
     y = np.zeros(len(x), int)
     y[plan.rows] = plan.y
     right: dict[str, Array] = defaultdict(lambda: np.zeros(len(plan.y)))
+    summaries = maps and map_attackers.pooled(maps)
     for fold in range(FOLDS):
         scored, choosing = plan.folds == fold, plan.folds == (fold + 1) % FOLDS
         fit, ask = plan.rows[~scored & ~choosing], np.r_[plan.rows[scored], plan.rows[choosing]]
         guesses = attackers.guess(families, x, y, fit, ask, seed=fold)
         if search:
             guesses |= attackers.guess_by_search(x, y, fit, ask, seed=fold)
+        if maps is not None and summaries is not None:
+            guesses |= map_attackers.guess(maps, summaries, y, fit, ask, seed=fold)
         on_scored = {family: guess[: scored.sum()] for family, guess in guesses.items()}
         on_choosing = {family: guess[scored.sum() :] for family, guess in guesses.items()}
 

@@ -7,11 +7,13 @@ import msgspec
 import numpy as np
 
 from cutlayer.formats.features import Array
-from cutlayer.training.auditor import groupings, leaks, plans, verdict
+from cutlayer.training.auditor import groupings, intervals, leaks, plans, verdict
 from cutlayer.training.auditor.findings import Leak
 from cutlayer.training.auditor.leaks import Guesses
 from cutlayer.training.auditor.plans import Plan, Secret
+from cutlayer.training.auditor.shapes import Maps
 from cutlayer.training.data.dataset import Dataset
+from cutlayer.training.tasks.task import Floor
 
 _TOO_FEW = "No attacker ran, because fewer than two of its values have enough unseen samples to learn from."
 # A head with less skill than this barely predicts its column.
@@ -25,20 +27,22 @@ class Audited:
     Attributes:
         data: The whole data set.
         fingerprints: Those of the whole data set.
-        index: The samples' places in it. `task` and `people` have an item for each.
-        task: One id for each combination of the floor's true labels.
+        index: The samples' places in it. `floor` and `people` have an item for each.
+        floor: What the answers tell without the features.
         people: Each sample's class, if the features are a gallery's.
         seed: Decides the folds.
         floor_skill: How well the floor's best head predicts its column, from 0 for chance to 1 for certainty.
+        has_own_floor: Whether the floor is a head's own answers, for want of true ones.
     """
 
     data: Dataset
     fingerprints: Array
     index: Array
-    task: Array
+    floor: Floor
     people: Array | None
     seed: int
     floor_skill: float = 1.0
+    has_own_floor: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,11 +53,13 @@ class Views:
         features: From `attackers.view`.
         codes: From `attackers.code_ids`.
         raw: From `raw_inputs.view`.
+        maps: The features in their layout, if they have one.
     """
 
     features: Array
     codes: Array
     raw: Array
+    maps: Maps | None = None
 
 
 def measure(
@@ -67,7 +73,7 @@ def measure(
     main = plans.secrets(audited.data, column, audited.index)
     if views is None:
         return _untried(main[0])
-    further = groupings.further_secrets(audited.data, column, audited.index, audited.task)
+    further = groupings.further_secrets(audited.data, column, audited.index, audited.floor.classes)
     found: list[Leak] = []
     for place, secret in enumerate([*main, *further]):
         if place >= len(main) and any(leak.verdict == "fail" for leak in found):
@@ -82,7 +88,24 @@ def measure(
         return max(fails, key=lambda leak: leak.excess or 0)
     if repeated := [leak for leak in found if leak.decided_by == "history"]:
         return repeated[0]
+    if audited.has_own_floor:
+        return _doubt_own_floor(found[0])
     return _doubt_weak_floor(found[0], audited.floor_skill, limits)
+
+
+def answer_reveals(audited: Audited, column: str) -> bool:
+    """Whether the floor by itself gets at least halfway from chance to certainty about a private label."""
+    for secret in plans.secrets(audited.data, column, audited.index):
+        if plan := _plan(audited, secret):
+            guesses = leaks.attack(leaks.floor_view(audited.floor), plan).probabilities
+            if verdict.reveals(intervals.balanced(intervals.hits(guesses, plan.y), plan.y), len(plan.names)):
+                return True
+    return False
+
+
+def _plan(audited: Audited, secret: Secret) -> Plan | None:
+    classes = audited.floor.classes
+    return plans.plan(audited.data, secret, audited.index, classes, audited.seed, audited.fingerprints, audited.people)
 
 
 def _untried(secret: Secret) -> Leak:
@@ -101,13 +124,11 @@ def _described(leak: Leak, secret: Secret) -> Leak:
 def _measure(
     audited: Audited, views: Views, secret: Secret, limits: verdict.Limits, failed: Sequence[Array], is_first: bool
 ) -> Leak | None:
-    plan = plans.plan(
-        audited.data, secret, audited.index, audited.task, audited.seed, audited.fingerprints, audited.people
-    )
+    plan = _plan(audited, secret)
     if plan is None:
         return None
-    attack = leaks.attack(views.features, plan, search=True)
-    floor = leaks.attack(leaks.one_hot(audited.task), plan)
+    attack = leaks.attack(views.features, plan, search=True, maps=views.maps)
+    floor = leaks.attack(leaks.floor_view(audited.floor), plan)
     codes = views.codes[plan.rows]
     # Raw inputs play no part in a fail, so they are attacked only for findings that may be reported.
     leak = None if is_first else verdict.judge(plan, attack, floor, attack, codes, limits)
@@ -138,6 +159,17 @@ def _fail_alone(kept: Array, plan: Plan, attack: Guesses, floor: Guesses, codes:
     cells = np.ix_(kept, values)
     attack, floor = (Guesses(whole.probabilities[cells], whole.suspicion[cells], {}) for whole in (attack, floor))
     return verdict.judge(part, attack, floor, attack, codes[kept], limits).verdict == "fail"
+
+
+def _doubt_own_floor(leak: Leak) -> Leak:
+    """Without true labels, nothing shows that a right answer would reveal what the model's answer does."""
+    if leak.verdict != "pass" or not leak.answer_reveals:
+        return leak
+    reason = (
+        f"The model's own answer gives it away: it is guessed {leak.floor:.1%} of the time from that alone. "
+        "Audit with `--label` to show whether a right answer would too."
+    )
+    return msgspec.structs.replace(leak, verdict="inconclusive", reason=reason, decided_by="floor")
 
 
 def _doubt_weak_floor(leak: Leak, skill: float, limits: verdict.Limits) -> Leak:

@@ -1,25 +1,32 @@
 """Measures how much of the inputs an attacker can rebuild from their features. docs/report.md gives the method."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
-from scipy import stats
+from scipy import linalg, stats
 
+from cutlayer.device.extractor import Extractor
 from cutlayer.formats.bundle import Bundle
 from cutlayer.formats.features import Array
+from cutlayer.formats.inputs import TextInput
 from cutlayer.formats.release import Verdict
+from cutlayer.training.auditor import raw_inputs
 from cutlayer.training.auditor.rebuilding import contest, targets
+from cutlayer.training.auditor.rebuilding.map_decoders import Material
 from cutlayer.training.auditor.rebuilding.problem import Problem, cell_means
 from cutlayer.training.auditor.rebuilding.targets import Columns, Target
+from cutlayer.training.auditor.shapes import Maps
 from cutlayer.training.data.dataset import Dataset
+from cutlayer.training.tasks.task import Floor
 
 LIMIT = 0.5
 FEWEST_SAMPLES = 20
 _FOLDS = 5
 _MOST_SAMPLES = 4000
 _MOST_FEATURE_VALUES = 40_000_000
+_MOST_SPARE_SAMPLES = 2000
 _ENOUGH_SCORED = 40
 _SAMPLES_PER_CODE = 20
 _SHOWN = 8
@@ -80,16 +87,18 @@ def measure(
     data: Dataset,
     index: Array,
     features: Array,
-    task_ids: Array,
+    floor: Floor,
     units: Array,
     seed: int,
     failed: Sequence[Array] = (),
+    spare: Array | None = None,
 ) -> tuple[Reconstruction, Examples] | None:
     """Try to rebuild the samples `index`. None when they are too few.
 
-    `features`, `task_ids` and `units` have a row for each of `index`. A unit is a set of samples that resemble each
+    `features`, `floor` and `units` have a row for each of `index`. A unit is a set of samples that resemble each
     other by origin, such as one person's, and is never both learned from and scored. Unit -1 is left out.
-    Each mask in `failed` marks the samples of a standing fail.
+    Each mask in `failed` marks the samples of a standing fail. Where the features have a layout, the decoder that
+    uses it also learns from the samples `spare`, as a real attacker would from samples of their own.
     """
     rng = np.random.default_rng(seed)
     most = min(_MOST_SAMPLES, _MOST_FEATURE_VALUES // features.shape[1])
@@ -97,11 +106,12 @@ def measure(
     unit = np.unique(units[rows], return_inverse=True)[1]
     if len(rows) < FEWEST_SAMPLES or unit.max() + 1 < _FOLDS:
         return None
-    target = targets.read(bundle, data, index[rows], rng)
+    features = np.asarray(features[rows])
+    target, material = _read(bundle, data, index[rows], features, index[:0] if spare is None else spare, rng)
     if not target.values.size:
         return None
-    labels = np.unique(task_ids[rows], return_inverse=True)[1]
-    features = np.asarray(features[rows])
+    floor = Floor(np.unique(floor.classes[rows], return_inverse=True)[1], floor.values[rows])
+    spec = bundle.manifest.features
     folds = (rng.permutation(unit.max() + 1) % _FOLDS)[unit]
     codes = _few_codes(features)
     rounds = _FOLDS if codes is not None else _rounds(folds, unit)
@@ -110,9 +120,24 @@ def measure(
         parts = folds == k, folds == (k + 1) % _FOLDS, ~np.isin(folds, [k, (k + 1) % _FOLDS])
         score, choose, fit = (rng.permutation(np.flatnonzero(part)) for part in parts)
         known = np.where((folds == k)[:, None], 0, target.values)
-        problem = Problem(features, bundle.manifest.features, labels, known, fit, choose, np.r_[choose, score], seed)
-        results.append(contest.run(problem, bundle, target, codes, rounds))
-    return _summarize(target, labels, unit, results, [mask[rows] for mask in failed], rng)
+        problem = Problem(features, spec, floor.classes, floor.values, known, fit, choose, np.r_[choose, score], seed)
+        results.append(contest.run(problem, bundle, target, codes, rounds, material))
+    return _summarize(target, floor, unit, results, [mask[rows] for mask in failed], rng)
+
+
+def _read(
+    bundle: Bundle, data: Dataset, index: Array, features: Array, spare: Array, rng: np.random.Generator
+) -> tuple[Target, Material | None]:
+    """The inputs of the samples `index`, and what a decoder needs if the features keep their layout."""
+    spec, is_picture = bundle.manifest.features, raw_inputs.arrangement(data.spec)[0] == "image"
+    if not (is_picture or isinstance(data.spec, TextInput)) or Maps.of(features[:2], spec, is_picture) is None:
+        return targets.read(bundle, data, index, rng), None
+    spare = np.sort(rng.permutation(spare)[: min(_MOST_SPARE_SAMPLES, _MOST_FEATURE_VALUES // spec.dim)])
+    if len(spare):
+        features = np.concatenate([features, data.extract(Extractor(bundle), spare)])
+    whole, maps = targets.read(bundle, data, np.r_[index, spare], rng), Maps.of(features, spec, is_picture)
+    assert maps is not None and not isinstance(whole, Columns)
+    return replace(whole, values=whole.values[: len(index)]), Material(maps, whole)
 
 
 def _few_codes(features: Array) -> Array | None:
@@ -139,23 +164,31 @@ def _errors(guess: Array, truth: Array) -> Array:
     return np.asarray(np.square(guess - truth).sum(axis=1, dtype=np.float64))
 
 
-def _left_unknown(values: Array, labels: Array) -> tuple[Array, Array]:
-    """The mean of the other rows with each row's label, and each value's part in the variance within labels.
+def _left_unknown(values: Array, floor: Floor) -> tuple[Array, Array]:
+    """What the other rows and each row's answer say of it, and each value's part in the variance that this leaves.
+
+    The guess is the mean of the label, and a linear term in any tags or numbers.
 
     That variance is the unbiased estimate. The error of a mean that was learned from a few samples would be larger,
     and features that held only the label could then seem to rebuild something.
     """
     # A label with one sample has no spread to measure, so all such labels count as one.
-    labels = np.where(np.bincount(labels)[labels] > 1, labels + 1, 0)
-    counts = np.bincount(labels)[labels][:, None].astype(np.float32)
-    means = cell_means(values, labels, np.arange(len(labels)))
-    others = np.maximum(counts - 1, 1)
-    return means - (values - means) / others, np.square(values - means) * counts / others
+    labels = np.where(np.bincount(floor.classes)[floor.classes] > 1, floor.classes + 1, 0)
+    rows = np.arange(len(labels))
+    residuals = values - cell_means(values, labels, rows)
+    # A row's leverage is its own part in the guess at it.
+    leverage = 1 / np.bincount(labels)[labels]
+    if floor.values.shape[1]:
+        directions = linalg.orth(floor.values - cell_means(floor.values, labels, rows))
+        residuals -= directions @ (directions.T @ residuals)
+        leverage += np.square(directions).sum(axis=1)
+    from_others = np.where(leverage < 0.999, 1 - leverage, 1).astype(np.float32)[:, None]
+    return values - residuals / from_others, np.square(residuals) / from_others
 
 
 def _summarize(
     target: Target,
-    labels: Array,
+    known: Floor,
     unit: Array,
     results: list[contest.Outcome],
     failed: list[Array],
@@ -164,8 +197,8 @@ def _summarize(
     rows = np.concatenate([r.rows for r in results])
     guess = np.concatenate([r.best for r in results])
     truth = target.values[rows]
-    from_label, unknown = (part[rows] for part in _left_unknown(target.values, labels))
-    spread = _left_unknown(target.values, np.zeros_like(labels))[1][rows]
+    from_label, unknown = (part[rows] for part in _left_unknown(target.values, known))
+    spread = _left_unknown(target.values, Floor.blind(len(unit)))[1][rows]
     missed = np.square(guess - truth)
     attack, floor, share = _figures(missed, unknown, spread)
     interval = (0.0, 0.0)
@@ -181,7 +214,7 @@ def _summarize(
     earlier = [mask[rows] for mask in failed]
     earlier_pass = all(own.any() and _explained(missed[own], unknown[own]) <= LIMIT for own in earlier)
     found = Reconstruction(
-        attack, floor, best, share, interval, verdict, len(labels), len(rows), attackers, columns, earlier_pass
+        attack, floor, best, share, interval, verdict, len(unit), len(rows), attackers, columns, earlier_pass
     )
     shown = rng.permutation(len(rows))[:_SHOWN]
     return found, Examples(target, truth[shown], guess[shown], from_label[shown])

@@ -32,10 +32,12 @@ from cutlayer.training.auditor import (
     verdict,
 )
 from cutlayer.training.auditor.findings import BundleCost, Findings, Leak, Samples
+from cutlayer.training.auditor.floors import Excuse
 from cutlayer.training.auditor.private_labels import Audited, Views
 from cutlayer.training.auditor.reconstruction import Examples, Reconstruction
+from cutlayer.training.auditor.shapes import Maps
 from cutlayer.training.data import readers, splits
-from cutlayer.training.data.dataset import Dataset, joint
+from cutlayer.training.data.dataset import Dataset
 
 Report = dict[str, Any]
 _SHOWN_SAMPLES = 3
@@ -63,7 +65,7 @@ def run(
         test: The samples that score the heads.
         unseen: The samples that took no part in training. Only those of `test` are attacked, except for a gallery.
         fingerprints: Those of every sample of `data`.
-        training: How training went, which the report repeats.
+        training: How training went, which the report repeats. For a cut, that is its item "cut".
         limit: The most excess that passes, in points.
         seed: Decides the folds, and which samples are left out of a large data set.
         source: The data's file or folder, for the history.
@@ -85,13 +87,25 @@ def run(
     can_attack = bool(data.columns.private) and len(index) >= plans.FOLDS
     raw_view = raw_inputs.view(raw_inputs.inputs(data, index)) if can_attack else None
     features = data.extract(Extractor(bundle), chosen.index)
-    scored = accuracy.measure(release, data, chosen.index, features, chosen.is_test)
+    scored = accuracy.measure(release, data, chosen, features)
     shown, features = features[:_SHOWN_SAMPLES].copy(), features[: len(index)]
 
-    task = joint([truth[index] for truth in scored.floor.values()]) if scored.floor else np.zeros(len(index), int)
-    audited = Audited(data, fingerprints, index, task, chosen.people, seed, scored.floor_skill)
-    rebuilt, examples = _rebuild(bundle, audited, features, failed.get(None, []))
-    views = None if raw_view is None else Views(attackers.view(features, spec), attackers.code_ids(features), raw_view)
+    def audited_with(excuse: Excuse) -> Audited:
+        floor = excuse.floor(len(index))
+        return Audited(data, fingerprints, index, floor, chosen.people, seed, excuse.skill, excuse.is_own)
+
+    excuse = Excuse.of(scored.answers)
+    audited = audited_with(excuse)
+    spare = np.setdiff1d(np.arange(len(data)), unseen)
+    rebuilt, examples = _rebuild(bundle, audited, features, failed.get(None, []), spare)
+    if excuse.is_open_ended and (given_away := _given_away(audited, rebuilt)):
+        excuse = Excuse.withdrawn(given_away)
+        audited = audited_with(excuse)
+        rebuilt, examples = _rebuild(bundle, audited, features, failed.get(None, []), spare)
+    views = None
+    if raw_view is not None:
+        maps = Maps.of(features, spec, is_picture=raw_inputs.arrangement(data.spec)[0] == "image")
+        views = Views(attackers.view(features, spec), attackers.code_ids(features), raw_view, maps)
     del features
     private = {}
     for column in data.columns.private:
@@ -99,12 +113,13 @@ def run(
         limits = verdict.Limits(limit / 100)
         private[column] = private_labels.measure(audited, views, column, limits, failed.get(column, []))
 
-    audit = _record(audited, scored, private, rebuilt, source, limit)
+    audit = _record(audited, excuse, private, rebuilt, source, limit)
     # The history is read again, because another audit may have ended meanwhile.
     earlier = history.clear_fails(audits.read(release), audit)
     audits.write(release, [*earlier, history.for_storage(audit)])
     fails = history.standing_fails(earlier)
 
+    cut = training.get("cut") if training else None
     findings = Findings(
         extractor=release.index.extractor,
         heads={head.name: head.weights for head in release.index.heads},
@@ -115,7 +130,8 @@ def run(
         features=spec,
         input=readers.kind(data.spec),
         tasks=scored.tasks,
-        floor_tasks=list(scored.floor),
+        floor_tasks=[column for answer in excuse.answers for column in answer.columns],
+        floor_heads=[answer.head.name for answer in excuse.answers if not answer.columns],
         new_people=None if chosen.people is None else len(np.unique(chosen.people)),
         attackers_ran=any(leak.attack is not None for leak in private.values()),
         private=history.with_standing_fails(private, fails),
@@ -125,8 +141,9 @@ def run(
         history=[history.describe(past) for past in (*earlier, audit)],
         samples=Samples(test=int(chosen.is_test.sum()), attacked=len(index)),
         bundle=BundleCost(len(bundle_bytes), _milliseconds(bundle, data, chosen.index)),
-        training=training,
-        notes=[*data.notes, *notes, *scored.notes, *chosen.notes],
+        training=None if cut else training,
+        cut=cut,
+        notes=[*data.notes, *notes, *scored.notes, *excuse.notes, *chosen.notes],
     )
     encoded = msgspec.json.format(msgspec.json.encode(findings))
     report = msgspec.json.decode(encoded, type=Report)
@@ -136,7 +153,7 @@ def run(
 
 
 def _rebuild(
-    bundle: Bundle, audited: Audited, features: Array, failed: list[Array]
+    bundle: Bundle, audited: Audited, features: Array, failed: list[Array], spare: Array
 ) -> tuple[Reconstruction, Examples] | tuple[None, None]:
     data, index = audited.data, audited.index
     if len(index) < reconstruction.FEWEST_SAMPLES:
@@ -145,20 +162,30 @@ def _rebuild(
     units = audited.people
     if units is None:
         units, _ = splits.units(data, index, np.zeros(len(index), int), plans.FOLDS, audited.fingerprints)
-    found = reconstruction.measure(bundle, data, index, features, audited.task, units, audited.seed, failed)
+    found = reconstruction.measure(bundle, data, index, features, audited.floor, units, audited.seed, failed, spare)
     return found or (None, None)
+
+
+def _given_away(audited: Audited, rebuilt: Reconstruction | None) -> str | None:
+    """What the floor gives away by itself, if anything."""
+    if rebuilt and rebuilt.floor > reconstruction.LIMIT:
+        return "most of the input"
+    revealed = (column for column in audited.data.columns.private if private_labels.answer_reveals(audited, column))
+    return next((f'"{column}"' for column in revealed), None)
 
 
 def _record(
     audited: Audited,
-    scored: accuracy.Scored,
+    excuse: Excuse,
     private: dict[str, Leak],
     rebuilt: Reconstruction | None,
     source: Path,
     limit: float,
 ) -> Audit:
     """This audit's entry in the history, with what its own data showed."""
-    tasks = history.task_marks([truth[audited.index] for truth in scored.floor.values()], len(audited.index))
+    tasks = history.task_marks(
+        [column for answer in excuse.answers for column in answer.exact_columns()], len(audited.index)
+    )
 
     def result(label: str | None, found: Verdict, reason: str) -> Result:
         marks = history.marks(audited.data, label, audited.fingerprints)[audited.index]
@@ -179,7 +206,7 @@ def _record(
         verdict=verdict.overall((leak.verdict for leak in private.values()), inputs_rebuilt),
         samples=len(audited.index),
         results=results,
-        floor_heads=[FloorHead.of(head) for head in scored.floor_heads],
+        floor_heads=[FloorHead.of(answer.head) for answer in excuse.answers],
     )
 
 

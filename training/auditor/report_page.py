@@ -15,9 +15,10 @@ from cutlayer.formats import audits
 from cutlayer.formats.features import Array, FeatureSpec
 from cutlayer.formats.release import REPORT, HeadSpec, Release
 from cutlayer.training import provenance
-from cutlayer.training.auditor import page_examples, reconstruction, summary
+from cutlayer.training.auditor import page_examples, reconstruction, summary, wording
 from cutlayer.training.auditor.findings import Findings
 from cutlayer.training.auditor.reconstruction import Examples
+from cutlayer.training.tasks import metrics
 
 _VALUES_SHOWN = 12
 _COMMAND = re.compile(r"`((?:--|cutlayer )[^`]*)`")
@@ -47,7 +48,8 @@ def write(release: Release, report: dict[str, Any], sent: Array, examples: Examp
         "report.html.jinja",
         report=findings,
         summary=summary.summarize(findings),
-        thing=summary.sample_name(findings),
+        thing=wording.sample_name(findings),
+        baseline=wording.baseline(findings),
         rebuilding=summary.describe_rebuilding(findings),
         rebuild_limit=reconstruction.LIMIT,
         sent=[_first_values(row) for row in sent],
@@ -146,9 +148,10 @@ def _environment() -> jinja2.Environment:
         "percent": lambda share: f"{share:.1%}",
         "signed": lambda share: f"{round(100 * share, 1) + 0.0:+.1f}".replace("-", "−"),
         "number": lambda value: f"{value:,.10g}",
-        "counted": summary.count,
-        "listed": summary.listed,
-        "features": lambda spec: summary.describe_features(msgspec.convert(spec, FeatureSpec)),
+        "figure": metrics.figure,
+        "counted": wording.count,
+        "listed": wording.listed,
+        "features": lambda spec: wording.describe_features(msgspec.convert(spec, FeatureSpec)),
         "split_commands": _COMMAND.split,
     }
     return environment

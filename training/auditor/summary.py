@@ -6,13 +6,12 @@ from typing import Any
 
 import msgspec
 
-from cutlayer.formats.features import FeatureSpec
-from cutlayer.training.auditor import reconstruction, verdict
+from cutlayer.training.auditor import reconstruction, verdict, wording
 from cutlayer.training.auditor.findings import Findings, Leak, StandingFail
+from cutlayer.training.auditor.wording import count, describe_features, listed, sample_name
 from cutlayer.training.options import LIMIT
+from cutlayer.training.tasks import metrics
 
-_SAMPLE_NAMES = {"image": "photo", "audio": "recording", "text": "text", "window": "sensor window", "table": "row"}
-_MOST_NAMED = 5
 _MUCH_UNJUDGED = 0.2
 # The label can leave very little of a column unknown, and rebuilding most of that little is no news.
 _NOTABLE_GAIN = 0.2
@@ -33,10 +32,7 @@ def plain_words(report: dict[str, Any]) -> list[str]:
     """The lines to print for a report as `train` and `audit` return it. The last gives the verdict."""
     findings = msgspec.convert(report, Findings)
     summary = summarize(findings)
-    lines = [
-        f"{task.column or name}: {task.accuracy:.1%} accurate ({task.balanced_accuracy:.1%} balanced)"
-        for name, task in findings.tasks.items()
-    ]
+    lines = [line for name, task in findings.tasks.items() for line in wording.describe_scores(name, task)]
     lines.append(f"Bundle: {findings.bundle.bytes / 1000:,.0f} kB.")
     sections = {
         "What leaves the phone": summary.sent,
@@ -55,30 +51,6 @@ def summarize(report: Findings) -> Summary:
     return Summary(
         _headline(report), _sent(report), list(_learned(report)), list(_warnings(report)), list(_advice(report))
     )
-
-
-def sample_name(report: Findings) -> str:
-    return _SAMPLE_NAMES.get(report.input, "input")
-
-
-def count(number: float, noun: str) -> str:
-    """As in "1 bit" and "2,048 bits"."""
-    digits = f"{number:,.1f}".removesuffix(".0")
-    return f"{digits} {noun}" if digits == "1" else f"{digits} {noun}s"
-
-
-def describe_features(spec: FeatureSpec) -> str:
-    if spec.levels:
-        return f"{count(spec.dim, 'whole number')} from 0 to {spec.levels - 1}"
-    return count(spec.dim, "decimal number")
-
-
-def listed(names: list[str]) -> str:
-    """As in '"a", "b" and "c"'. A long list is cut short."""
-    parts = [f'"{name}"' for name in names[:_MOST_NAMED]]
-    if len(names) > _MOST_NAMED:
-        parts.append(f"{len(names) - _MOST_NAMED:,} more")
-    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
 
 
 def _with_verdict(report: Findings, wanted: str) -> list[str]:
@@ -183,10 +155,9 @@ def _describe_earlier_fail(fail: StandingFail, outcome: str) -> str:
 def _describe_guess(report: Findings, name: str, leak: Leak) -> str:
     guessed = f'the quarter that "{name}" falls in' if leak.quartiles else f'"{name}"'
     grouping = f" {leak.grouping}" if leak.grouping else ""
-    baseline = "the right answer alone" if report.floor_tasks else "a blind guess"
     return (
         f"From the features, the best attacker guessed {guessed} correctly {leak.attack:.1%} of the time, "
-        f"against {leak.floor:.1%} from {baseline}.{grouping}"
+        f"against {leak.floor:.1%} from {wording.baseline(report)}.{grouping}"
     )
 
 
@@ -194,7 +165,8 @@ def describe_rebuilding(report: Findings) -> str:
     thing, rebuilt = sample_name(report), report.reconstruction
     if rebuilt is None:
         return f"No attacker tried to rebuild the {thing}: the samples were too few, or from too few sources."
-    beyond = ", beyond what the right answer already tells" if report.floor_tasks else ""
+    answer = wording.answer_name(report)
+    beyond = f", beyond what {answer} already tells" if answer else ""
     return (
         f"The best attacker rebuilt {rebuilt.share:.0%} of the detail in each {thing}{beyond}. "
         f"More than {reconstruction.LIMIT:.0%} fails."
@@ -203,15 +175,23 @@ def describe_rebuilding(report: Findings) -> str:
 
 def _warnings(report: Findings) -> Iterator[str]:
     for name, task in report.tasks.items():
-        if not task.beats_guess:
+        if task.metrics and not task.beats_guess:
+            score = metrics.describe(task.metrics[0])
+            yield f'The model is no better than a guess at "{task.column or name}": {score}.'
+        elif not task.beats_guess:
             yield (
                 f'The model is no better than a guess at "{task.column or name}". '
                 f"It is right {task.accuracy:.1%} of the time, "
                 f"and always giving the commonest answer would be right {task.commonest:.1%} of the time."
             )
     for name, leak in report.private.items():
-        yield from _leak_warnings(name, leak)
+        yield from _leak_warnings(name, leak, wording.baseline(report))
     if report.reconstruction and report.reconstruction.verdict != "fail":
+        if report.reconstruction.floor > reconstruction.LIMIT:
+            yield (
+                f"The answer itself gives away most of each {sample_name(report)}: "
+                f"{report.reconstruction.floor:.0%} is rebuilt from {wording.baseline(report)}."
+            )
         yield from _rebuilding_warnings(sample_name(report), report.reconstruction)
         if report.input == "table" and (columns := _rebuilt_columns(report)):
             yield f"The server can mostly rebuild {listed(columns)}. Name any that must stay secret with `--private`."
@@ -237,11 +217,11 @@ def _rebuilding_warnings(thing: str, rebuilt: reconstruction.Reconstruction) -> 
         )
 
 
-def _leak_warnings(name: str, leak: Leak) -> Iterator[str]:
+def _leak_warnings(name: str, leak: Leak, baseline: str) -> Iterator[str]:
     if leak.answer_reveals:
         yield (
-            f'The answer itself gives "{name}" away: it is guessed {leak.floor:.1%} of the time from the right answer '
-            "alone. The server learns the answer, so no choice of features can hide that."
+            f'The answer itself gives "{name}" away: it is guessed {leak.floor:.1%} of the time from {baseline}. '
+            "The server learns the answer, so no choice of features can hide that."
         )
     failing_sizes = [size for size, score in leak.pooled.items() if score.verdict == "fail"]
     if failing_sizes and leak.verdict != "fail":
@@ -261,7 +241,9 @@ def _leak_warnings(name: str, leak: Leak) -> Iterator[str]:
 def _advice(report: Findings) -> Iterator[str]:
     if report.verdict == "fail":
         yield "Do not approve this release as it is."
-        if report.training is not None:
+        if report.cut is not None:
+            yield "A shallow cut keeps most of its input. Cut again with `--hide`, or at a deeper place with `--at`."
+        elif report.training is not None:
             yield "Train again with fewer `--bits`, and name each secret with `--private`."
         else:
             yield "Make the extractor send less, or let `cutlayer train` make one that sends only what the task needs."

@@ -89,6 +89,11 @@ def leaves_no_room(floor: float, limit: float) -> bool:
     return floor >= max(_NEAR_CERTAINTY, 1 - limit)
 
 
+def reveals(floor: float, classes: int) -> bool:
+    """Whether the floor is at least halfway from chance to certainty."""
+    return floor >= (1 + 1 / classes) / 2
+
+
 def judge(plan: Plan, attack: Guesses, floor: Guesses, raw: Guesses, codes: Array, limits: Limits) -> Leak:
     """One private label's verdict, from attacks on three views of its samples. `codes` are equal for equal features."""
     guesses = attack.probabilities, floor.probabilities, raw.probabilities
@@ -128,7 +133,7 @@ def judge(plan: Plan, attack: Guesses, floor: Guesses, raw: Guesses, codes: Arra
         surest=surest,
         too_rare=list(too_rare),
         rare=sum(too_rare.values()),
-        answer_reveals=score.floor >= (1 + 1 / score.classes) / 2,
+        answer_reveals=reveals(score.floor, score.classes),
         cross_fitted_by=plan.unit_name,
         units=len(np.unique(plan.units)),
         attackers=attack.families,

@@ -3,10 +3,11 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from cutlayer.device.extractor import Extractor
@@ -73,7 +74,8 @@ class Dataset:
         if len(found.names) > len(self) / 2:
             raise InputError(
                 f'"{column}" has {len(found.names):,} values in {len(self):,} samples. '
-                "A label must be a class that several samples share, not an id or a measurement."
+                "A label must be a class that several samples share, not an id. "
+                "For a measurement, pass --output numbers."
             )
         for i in np.flatnonzero(np.bincount(found.ids) == 1):
             if self.table.row_numbers is not None and SUMMARY.fullmatch(found.names[i]):
@@ -83,8 +85,23 @@ class Dataset:
                 )
         return found
 
+    def holds_vectors(self, column: str) -> bool:
+        """Whether the file's format itself gives each sample several values in this column, so that it is no class."""
+        return not self.table.has_one_value_per_row(column) or self.table.holds_lists(column)
+
+    def without_labels(self) -> "Dataset":
+        """For what takes every label to be a class, where they are tags or numbers."""
+        return replace(self, columns=msgspec.structs.replace(self.columns, labels=[]))
+
     def groups(self) -> Array | None:
         return self.labels(self.columns.group).ids if self.columns.group else None
+
+    def sources(self) -> Array:
+        """The same id for samples that are not independent of each other: their group, or else their recording."""
+        groups = self.groups()
+        if groups is not None:
+            return groups
+        return np.arange(len(self)) if self.recordings is None else self.recordings
 
     def fingerprints(self) -> Array:
         """A 64-bit hash of each sample, by which a later audit knows the ones that training used."""

@@ -47,7 +47,7 @@ def read(table: Table, column: str) -> Labels:
         raise InputError(f'The class "{shown}" of "{column}" has a name that is not UTF-8. Rename it.')
     missing = _missing(counts)
     present = Counter({value: count for value, count in counts.items() if value not in missing})
-    spellings, notes = _merge(present)
+    spellings, notes = merge(present)
 
     names = sorted(set(spellings.values()), key=lambda name: (len(name) if name.isdecimal() else np.inf, name))
     positions = {name: i for i, name in enumerate(names)}
@@ -98,7 +98,7 @@ def _missing(counts: Counter[str]) -> set[str]:
     return {value for value in possible if fold(_cleaned(value)) in NULL_MARKERS or value == "NaN"}
 
 
-def _merge(counts: Counter[str]) -> tuple[dict[str, str], list[str]]:
+def merge(counts: Counter[str]) -> tuple[dict[str, str], list[str]]:
     """The class of each value, which is named by its commonest spelling, and notes on what was merged."""
     groups = defaultdict(list)
     for value in sorted(counts, key=lambda value: (-counts[value], len(value), value.swapcase())):

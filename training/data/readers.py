@@ -25,7 +25,8 @@ def read(path: str | Path, columns: Columns, spec: Input | None = None) -> Datas
         raise InputError(f"The extractor takes {kind(spec)} samples, but {path.name} holds {kind(data.spec)} samples.")
     if columns.kind not in (None, kind(data.spec)):
         raise InputError(f"{path.name} cannot be read with --kind {columns.kind}. Sensor rows need --window.")
-    label_notes = [note for name in data.columns.named for note in data.labels(name, required=False).notes]
+    classes = [name for name in data.columns.named if not (name in data.columns.labels and data.holds_vectors(name))]
+    label_notes = [note for name in classes for note in data.labels(name, required=False).notes]
     return replace(data, notes=[*data.notes, *data.table.notes, *label_notes])
 
 

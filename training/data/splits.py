@@ -90,22 +90,26 @@ def _as_written(data: Dataset) -> Array | None:
 
 
 def split(data: Dataset, targets: Sequence[Array], fingerprints: Array, seed: int) -> Split:
-    """Follow the split column, or else hold out a fifth for the test and a tenth for validation."""
+    """Follow the split column, or else hold out a fifth for the test and a tenth for validation.
+
+    `targets` are the classes of each label, or other strata of which each part should get its share, or none.
+    """
     rng = np.random.default_rng(seed)
+    strata = targets or [np.zeros(len(data), int)]
     parts = given(data)
     if parts is None:
         parts = np.full(len(data), "train")
-        _hold_out(data, parts, targets, fingerprints, "test", 5, rng)
+        _hold_out(data, parts, strata, fingerprints, "test", 5, rng)
     else:
         _check_groups(data, parts)
     if "val" not in parts and "train" in parts:
-        _hold_out(data, parts, targets, fingerprints, "val", 8, rng)
+        _hold_out(data, parts, strata, fingerprints, "val", 8, rng)
     result = Split(*(np.flatnonzero(parts == part) for part in ("train", "val", "test")))
     for part, index in vars(result).items():
         if not len(index):
             remedy = f'Mark some in "{data.columns.split}".' if data.columns.split else "More data is needed."
             raise InputError(f"No samples are left for {part}, of {len(data)} in all. {remedy}")
-    for column, ids in zip(data.columns.labels, targets, strict=True):
+    for column, ids in zip(data.columns.labels, targets, strict=False):
         if len(np.unique(ids[result.train])) < 2:
             raise InputError(f'The training samples have only one class of "{column}". It takes two or more.')
     return result

@@ -83,7 +83,8 @@ def listed_files(
             columns = msgspec.structs.replace(columns, split="split")
     data = files(medium, paths, table, columns, spec)
     for column in columns.labels:
-        _check_one_label_each(data, column)
+        if not data.holds_vectors(column):
+            _check_one_label_each(data, column)
     return replace(data, notes=[*notes, *data.notes])
 
 
@@ -95,7 +96,8 @@ def _check_one_label_each(data: Dataset, column: str) -> None:
         if earlier != later and min(earlier, later) >= 0:
             raise InputError(
                 f'{data.table.place(row)}: {path.name} is listed again, with "{labels.names[later]}" as its "{column}" '
-                f'after "{labels.names[earlier]}". A file has one class in each task, so keep one of the rows.'
+                f'after "{labels.names[earlier]}". A file has one class in each task, so keep one of the rows. '
+                "Several tags go in one cell, with | between them."
             )
 
 

@@ -5,7 +5,6 @@ each sample, and keeps it. The head gives the best that the features allow, whic
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -16,8 +15,9 @@ from torch import Tensor, nn
 from cutlayer.formats.features import Array
 from cutlayer.formats.outputs.score_correction import Correction, log_odds
 from cutlayer.heads.modules import Mlp
-from cutlayer.training.fit.loops import Targets
+from cutlayer.training.fit.targets import Targets
 from cutlayer.training.models.scorer import Scorer
+from cutlayer.training.tasks import priors
 
 # Where validation samples are fewer, the test samples calibrate too. That changes no answer and no feature.
 ENOUGH_SAMPLES = 200
@@ -56,7 +56,7 @@ def _fit_logits(logits: Tensor, ids: Tensor, oversampling: Tensor) -> tuple[Tens
         return F.cross_entropy(scale * logits + offsets, ids, reduction="sum")
 
     spreads = logits.new_tensor([_SCALE_SPREAD, _RARITY_SPREAD, *[_CLASS_SPREAD] * classes])
-    scale, offsets = scale_and_offsets(_minimize(loss, spreads))
+    scale, offsets = scale_and_offsets(priors.minimize(loss, spreads))
     return scale.expand(classes), offsets
 
 
@@ -76,23 +76,8 @@ def fit_correction(head: Mlp, features: Tensor, ids: Tensor, oversampling: Tenso
         return F.binary_cross_entropy_with_logits(slope * odds + offsets[answers], right, reduction="sum")
 
     spreads = odds.new_tensor([_WIDE_SPREAD] * 3 + [2 * _CLASS_SPREAD] * len(rarity))
-    slope, offsets = slope_and_offsets(_minimize(loss, spreads))
+    slope, offsets = slope_and_offsets(priors.minimize(loss, spreads))
     return Correction(round(slope.item(), 4), [round(offset, 4) for offset in offsets.tolist()])
-
-
-def _minimize(loss: Callable[[Tensor], Tensor], spreads: Tensor) -> Tensor:
-    """The numbers with the least loss, where each is expected to lie within about its item of `spreads` of 0."""
-    steps = torch.zeros_like(spreads, requires_grad=True)
-    optimizer = torch.optim.LBFGS([steps], max_iter=200, line_search_fn="strong_wolfe")
-
-    def total() -> Tensor:
-        optimizer.zero_grad()
-        value = loss(steps * spreads) + steps.square().sum() / 2
-        value.backward()
-        return value
-
-    optimizer.step(total)
-    return steps.detach() * spreads
 
 
 def warn_of_few_samples(count: int) -> list[str]:

@@ -1,5 +1,6 @@
 """Trains an extractor with a classifying head for each task."""
 
+import functools
 from dataclasses import replace
 
 import msgspec
@@ -13,9 +14,10 @@ from cutlayer.formats.inputs import AudioInput, ImageInput
 from cutlayer.formats.outputs.score_correction import Correction
 from cutlayer.formats.release import HeadSpec, digest
 from cutlayer.heads.modules import Mlp
-from cutlayer.training.auditor import intervals, plans
+from cutlayer.training.auditor import intervals
 from cutlayer.training.fit import calibration, code_search, encoder, loops
 from cutlayer.training.fit.fitting import Fitted, Run, device
+from cutlayer.training.fit.targets import Targets
 from cutlayer.training.models import sound_network
 from cutlayer.training.models.bottlenecks import ClassCode
 from cutlayer.training.models.scorer import ScoredExtractor, Scorer
@@ -48,8 +50,11 @@ class ClassifierTraining:
     def finish(self) -> Fitted:
         run, tasks = self.run, self.run.data.columns.labels
         probe = run.leak_probe(run.parts.val)
-        search = code_search.Search(self.encoder, self.targets, self.truth, run.rule, self._private_ids(), probe)
-        chosen, tried = search.run(run.features)
+        start = functools.partial(code_search.class_start, self.encoder, self.targets, run.rule.margin)
+        targets, truth = self.targets.each_task(), self.truth.each_task()
+        search = code_search.Search(self.encoder, start, targets, truth, run.rule, run.private_ids(), probe)
+        sizes = [run.features] if run.features else code_search.class_sizes(self.targets.classes)
+        chosen, tried = search.run(sizes, with_floats=run.features is None)
 
         summary = run.summary(self.encoder, chosen, tried, self.targets, run.parts)
         summary["heads"] = {task: outcome for task, (_, outcome) in zip(tasks, chosen.heads, strict=True)}
@@ -68,12 +73,7 @@ class ClassifierTraining:
         bundle, summary["weights"] = run.bundle(layers, self.encoder, chosen, run.parts.val, scored)
         return Fitted(bundle, heads, msgspec.to_builtins(summary), calibration.warn_of_few_samples(len(index)))
 
-    def _private_ids(self) -> Tensor | None:
-        data = self.run.data
-        columns = [plans.secrets(data, column, self.run.parts.train)[0].ids for column in data.columns.private]
-        return torch.tensor(np.stack(columns, axis=1), device=device()) if columns else None
-
-    def _fit_scorer(self, chosen: code_search.Candidate, held_out: Tensor, truth: loops.Targets) -> Scorer:
+    def _fit_scorer(self, chosen: code_search.Candidate, held_out: Tensor, truth: Targets) -> Scorer:
         # A class code sends its own classifier's best class, so that is the one whose doubt matters.
         bottleneck = chosen.bottleneck
         classifier = bottleneck.scores if isinstance(bottleneck, ClassCode) else self.encoder.classifier
@@ -87,7 +87,7 @@ class ClassifierTraining:
         return scorer
 
     def _calibrated_heads(
-        self, chosen: code_search.Candidate, held_out: Tensor, truth: loops.Targets
+        self, chosen: code_search.Candidate, held_out: Tensor, truth: Targets
     ) -> list[tuple[HeadSpec, bytes]]:
         features, oversampling = loops.send(chosen.bottleneck, held_out), self.targets.oversampling()
         heads = []

@@ -15,7 +15,8 @@ from cutlayer.heads.modules import Mlp
 from cutlayer.training import progress
 from cutlayer.training.fit import loops
 from cutlayer.training.fit.encoder import Encoder
-from cutlayer.training.fit.loops import Outcome, Targets
+from cutlayer.training.fit.loops import Outcome
+from cutlayer.training.fit.targets import AnyTargets, Targets
 from cutlayer.training.models import bottlenecks, networks
 from cutlayer.training.options import Rule
 
@@ -32,7 +33,7 @@ class Candidate:
     bottleneck: bottlenecks.Bottleneck
     outcome: Outcome
     heads: list[tuple[Mlp, Outcome]]
-    # On validation data: which answers were right [rows, tasks], and each private label's excess.
+    # On validation data: how right each answer was [rows, tasks], and each private label's excess.
     right: Array
     leaks: dict[str, float]
     declustered: bool = False
@@ -49,22 +50,28 @@ class Candidate:
 
 
 @dataclass(frozen=True)
+class Start:
+    """An untrained bottleneck, the learning rate that suits it, and what its loop trains toward."""
+
+    bottleneck: bottlenecks.Bottleneck
+    rate: float
+    targets: AnyTargets
+
+
+@dataclass(frozen=True)
 class Search:
-    """`targets` are the training samples' classes, and `truth` those of the validation samples."""
+    """For each head, `targets` has the training samples' answers, and `truth` those of the validation samples."""
 
     encoder: Encoder
-    targets: Targets
-    truth: Targets
+    start: Callable[[FeatureSpec], Start]
+    targets: Sequence[AnyTargets]
+    truth: Sequence[AnyTargets]
     rule: Rule
     private: Tensor | None
     leaks: Probe
 
-    def run(self, size: FeatureSpec | None) -> tuple[Candidate, list[Candidate]]:
+    def run(self, sizes: Sequence[FeatureSpec], with_floats: bool) -> tuple[Candidate, list[Candidate]]:
         """The chosen candidate, and all that were tried."""
-        least = bottlenecks.smallest(self.targets.classes)
-        bits = math.ceil(least.bits)
-        wider = [FeatureSpec(2 * bits + 2, "uint8", 2), FeatureSpec(2 * bits + 8, "uint8", 4)]
-        sizes = [size] if size else [least, *wider]
         tried = [self.fit(size) for size in progress.track(sizes, "Training the codes", len(sizes))]
         chosen = fewest_bits(tried)
         if self.private is not None and max(chosen.leaks.values(), default=0) > TOLERANCE:
@@ -72,39 +79,44 @@ class Search:
             tried.append(rival)
             if max(rival.leaks.values()) < max(chosen.leaks.values()) - TOLERANCE and all(map(rival.matches, tried)):
                 chosen = rival
-        if size is None:
+        if with_floats:
             # Floats are never chosen unasked. They show what the contrastive loss alone would give away.
             tried.append(self.fit(FLOATS))
         return chosen, tried
 
     def fit(self, size: FeatureSpec, private: Tensor | None = None) -> Candidate:
-        bottleneck, rate = self._bottleneck(size)
-        outcome = loops.fit_bottleneck(bottleneck, self.encoder.train, self.targets, self.rule, rate, private)
+        start = self.start(size)
+        bottleneck = start.bottleneck.to(self.encoder.train.device)
+        outcome = loops.fit_bottleneck(bottleneck, self.encoder.train, start.targets, self.rule, start.rate, private)
         sent, val = loops.send(bottleneck, self.encoder.train), loops.send(bottleneck, self.encoder.val)
-        tasks = zip(self.targets.ids.T, self.targets.classes, strict=True)
-        heads = [loops.fit_head(sent, size, ids, classes, self.rule.t3) for ids, classes in tasks]
+        heads = [loops.fit_head(sent, size, targets, self.rule.t3) for targets in self.targets]
         with torch.no_grad():
-            right = torch.stack([head(val).argmax(1) for head, _ in heads], 1) == self.truth.ids
+            right = torch.cat([truth.merits(head(val)) for (head, _), truth in zip(heads, self.truth, strict=True)], 1)
         leaks = self.leaks(val.cpu().numpy(), size)
         return Candidate(bottleneck, outcome, heads, right.cpu().numpy(), leaks, private is not None)
 
-    def _bottleneck(self, size: FeatureSpec) -> tuple[bottlenecks.Bottleneck, float]:
-        """An untrained bottleneck of this size, and the learning rate that suits it."""
-        classes, embeddings = self.targets.classes, self.encoder.train
-        if (
-            self.encoder.classifier
-            and size.levels
-            and size.dim == sum(bottlenecks.digits(k, size.levels) for k in classes)
-        ):
-            class_code = bottlenecks.ClassCode(copy.deepcopy(self.encoder.classifier), classes, size, self.rule.margin)
-            return class_code.to(embeddings.device), 1e-3
-        width = embeddings.shape[1]
-        scale = networks.Standardize(embeddings, [0, 1])
-        layers = nn.Sequential(scale, nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, size.dim))
-        # Well inside the most that is reachable, since training will not find the best packing of the classes.
-        reach = bottlenecks.reach(size, int(self.targets.joint.max()) + 1)
-        step = self.rule.margin / max(1.0, 0.9 * reach)
-        return bottlenecks.Projection(layers, size, step).to(embeddings.device), 5e-3
+
+def class_sizes(classes: Sequence[int]) -> list[FeatureSpec]:
+    least = bottlenecks.smallest(classes)
+    bits = math.ceil(least.bits)
+    return [least, FeatureSpec(2 * bits + 2, "uint8", 2), FeatureSpec(2 * bits + 8, "uint8", 4)]
+
+
+def class_start(encoder: Encoder, targets: Targets, margin: float, size: FeatureSpec) -> Start:
+    """The number of each task's class, if `size` has just the codes for that, and otherwise a projection."""
+    classes = targets.classes
+    if encoder.classifier and size.levels and size.dim == sum(bottlenecks.digits(k, size.levels) for k in classes):
+        return Start(bottlenecks.ClassCode(copy.deepcopy(encoder.classifier), classes, size, margin), 1e-3, targets)
+    return projection(encoder, targets, size, int(targets.joint.max()) + 1, margin)
+
+
+def projection(encoder: Encoder, targets: AnyTargets, size: FeatureSpec, labels: int, margin: float) -> Start:
+    """A bottleneck of any size, in which this many different labels can lie a margin apart."""
+    scale = networks.Standardize(encoder.train, [0, 1])
+    layers = nn.Sequential(scale, nn.Linear(encoder.train.shape[1], 128), nn.ReLU(), nn.Linear(128, size.dim))
+    # Well inside the most that is reachable, since training will not find the best packing of the labels.
+    step = margin / max(1.0, 0.9 * bottlenecks.reach(size, labels))
+    return Start(bottlenecks.Projection(layers, size, step), 5e-3, targets)
 
 
 def fewest_bits(candidates: Sequence[Candidate]) -> Candidate:

@@ -11,21 +11,36 @@ from cutlayer.training.options import Rule
 _SAMPLE = 2048
 # This many pairs are compared at a time, so that they stay in the processor's cache.
 _BLOCK = 1 << 17
+_NEAR = 0.1
+_FAR = 1.0
+
+
+def relation(labels: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
+    """For each of `labels` and each of `others`, whether they are the same label, and whether they are different ones.
+
+    Labels are ids, or rows of numbers whose unit is their standard deviation. Rows that are neither near nor far from
+    each other are no pair of either kind, since a border between them would be arbitrary.
+    """
+    if labels.ndim == 1:
+        same = labels[:, None] == others
+        return same, ~same
+    gaps = torch.cdist(labels, others)
+    return gaps <= _NEAR, gaps >= _FAR
 
 
 def loss(features: Tensor, labels: Tensor, margin: float) -> Tensor:
     """The mean of d² over same-label pairs, plus the mean of max(0, margin − d)² over different-label pairs."""
     squared = squared_distances(features)
-    same = labels[:, None] == labels
+    same, different = relation(labels, labels)
     # The clamp keeps the square root's gradient finite where two samples coincide.
     apart = (margin - squared.clamp(min=1e-12).sqrt()).relu().square()
-    return mean(squared, same.triu(1)) + mean(apart, ~same)
+    return mean(squared, same.triu(1)) + mean(apart, different)
 
 
 def clustering(features: Tensor, labels: Tensor, private: Tensor) -> Tensor:
     """How much closer same-label samples are when they also share a private value."""
     squared = squared_distances(features)
-    same = ((labels[:, None] == labels) & (private[:, None] >= 0) & (private >= 0)).triu(1)
+    same = (relation(labels, labels)[0] & (private[:, None] >= 0) & (private >= 0)).triu(1)
     shared = private[:, None] == private
     return (mean(squared, same & ~shared) - mean(squared, same & shared)).relu() * (same & shared).any()
 
@@ -55,8 +70,9 @@ def pairs(features: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor, Te
 
     Equal samples are counted rather than compared, so short codes cost almost nothing at any number of samples.
     """
-    rows, counts = torch.cat([features.double(), labels[:, None]], 1).unique(dim=0, return_counts=True)
-    points, classes = rows[:, :-1].contiguous(), rows[:, -1].contiguous()
+    rows, counts = torch.column_stack([features.double(), labels]).unique(dim=0, return_counts=True)
+    points = rows[:, : features.shape[1]].contiguous()
+    classes = rows[:, features.shape[1] :].reshape(-1, *labels.shape[1:]).contiguous()
     step = max(8, _BLOCK // len(rows))
     for start in range(0, len(rows), step):
         block = slice(start, start + step)
@@ -64,7 +80,8 @@ def pairs(features: Tensor, labels: Tensor) -> Iterator[tuple[Tensor, Tensor, Te
         weights = (counts[block, None] * counts[start:]).triu_()
         distances.diagonal().zero_()
         weights.diagonal().copy_(counts[block] * (counts[block] - 1) // 2)
-        yield distances, classes[block, None] == classes[start:], weights
+        same, different = relation(classes[block], classes[start:])
+        yield distances, same, weights * (same | different)
 
 
 def shares(features: Tensor, labels: Tensor, rule: Rule) -> Shares:

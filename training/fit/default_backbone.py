@@ -10,10 +10,11 @@ from cutlayer.formats.inputs import ImageInput
 from cutlayer.training import progress
 from cutlayer.training.fit.classifier_training import ClassifierTraining
 from cutlayer.training.fit.gallery_training import GalleryTraining
+from cutlayer.training.fit.vector_training import VectorTraining
 from cutlayer.training.models.model_files import BackboneUnavailable
 from cutlayer.training.models.preprocessing import Preprocessor
 
-Training = ClassifierTraining | GalleryTraining
+Training = ClassifierTraining | GalleryTraining | VectorTraining
 
 BACKBONE = "facebook/dinov2-small"
 SIDE = 140

@@ -12,7 +12,8 @@ from cutlayer.errors import InputError
 from cutlayer.formats.features import Array
 from cutlayer.formats.inputs import AudioInput
 from cutlayer.training.fit import loops
-from cutlayer.training.fit.loops import BATCH, Targets
+from cutlayer.training.fit.loops import BATCH
+from cutlayer.training.fit.targets import AnyTargets
 from cutlayer.training.models import networks, sound_network
 from cutlayer.training.models.preprocessing import Preprocessor
 
@@ -41,21 +42,23 @@ class Encoder:
         assert self.classifier is not None
         return torch.stack([logits.argmax(1) for logits in self.classifier(embeddings).split(classes, 1)], 1)
 
-    def accuracies(self, embeddings: Tensor, truth: Targets) -> list[float]:
-        right = self.answers(embeddings, truth.classes) == truth.ids
-        return [round(share, 4) for share in right.double().mean(0).tolist()]
+    @torch.no_grad()
+    def accuracies(self, embeddings: Tensor, truth: AnyTargets) -> list[float]:
+        """Each task's accuracy with no bottleneck. For tags and numbers it is their own measure."""
+        assert self.classifier is not None
+        return [round(share, 4) for share in truth.merits(self.classifier(embeddings)).mean(0).tolist()]
 
 
 def fit(
     preprocessor: Preprocessor,
     train: Array,
     val: Array,
-    targets: Targets,
-    truth: Targets,
+    targets: AnyTargets,
+    truth: AnyTargets,
     network: nn.Module | None,
     epochs: int | None,
 ) -> Encoder:
-    device = targets.ids.device
+    device = targets.device
     # Enough samples to take means and spreads from, within 16 million values.
     rows = torch.randperm(len(train))[: max(64, 2**24 // train[0].size)].sort().values
     sample = torch.tensor(train[rows.numpy()])
@@ -80,14 +83,14 @@ def fit(
     some = torch.arange(0, len(val), math.ceil(len(val) / _VALIDATED))
 
     def attempt(steps: int, jitter: float) -> tuple[Encoder, float]:
-        body, classifier = copy.deepcopy(module), nn.Linear(width, sum(targets.classes)).to(device)
+        body, classifier = copy.deepcopy(module), nn.Linear(width, targets.width).to(device)
         for layer in body.modules():
             if isinstance(layer, networks.Jitter):
                 layer.strength = jitter
 
         @torch.no_grad()
         def validate() -> float:
-            return truth.cross_entropy(classifier(embed(body, val[some.numpy()], device)), some, 0.05).item()
+            return truth.loss(classifier(embed(body, val[some.numpy()], device)), some, 0.05).item()
 
         def inputs(batch: Tensor) -> Tensor:
             return torch.from_numpy(train[batch.numpy()]).to(device)

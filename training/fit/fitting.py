@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from cutlayer.formats.bundle import Bundle, ScoredHead
 from cutlayer.formats.features import Array, FeatureSpec
@@ -19,9 +19,10 @@ from cutlayer.training.data.dataset import Dataset, Labels, joint
 from cutlayer.training.data.splits import Split
 from cutlayer.training.export import weight_precision
 from cutlayer.training.fit import code_search, contrastive, encoder, loops
-from cutlayer.training.fit.loops import Targets
+from cutlayer.training.fit.targets import AnyTargets, Targets
 from cutlayer.training.models.preprocessing import Preprocessor
 from cutlayer.training.options import Rule
+from cutlayer.training.tasks.task import Floor, VectorTask
 
 _LEAK_SAMPLES = 3000
 
@@ -50,7 +51,10 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Run:
-    """The samples and the user's choices. `features` is None where training is to choose their size."""
+    """The samples and the user's choices. `features` is None where training is to choose their size.
+
+    Classes are in `labels`. For tags or numbers that is empty, and `task` is set.
+    """
 
     data: Dataset
     labels: list[Labels]
@@ -61,6 +65,7 @@ class Run:
     epochs: int | None
     rule: Rule
     seed: int
+    task: VectorTask | None = None
 
     def inputs(self, index: Array) -> Array:
         """What the encoder takes for these samples."""
@@ -70,15 +75,23 @@ class Run:
         ids = torch.tensor(np.stack([task.ids[index] for task in self.labels], axis=1), device=device())
         return Targets(ids, [len(task.names) for task in self.labels])
 
+    def private_ids(self) -> Tensor | None:
+        """The training samples' private values, as [rows, labels]."""
+        columns = [plans.secrets(self.data, column, self.parts.train)[0].ids for column in self.data.columns.private]
+        return torch.tensor(np.stack(columns, axis=1), device=device()) if columns else None
+
     def leak_probe(self, val: Array) -> code_search.Probe:
         """A quick audit of validation features, which gives each private label's excess."""
         rows = np.sort(np.random.default_rng(self.seed).permutation(len(val))[:_LEAK_SAMPLES])
-        task = joint([labels.ids[val[rows]] for labels in self.labels])
+        if self.task is None:
+            known = Floor.of_classes(joint([labels.ids[val[rows]] for labels in self.labels]))
+        else:
+            known = self.task.floor(self.task.truth[val[rows]])
         floors = {}
         for column in self.data.columns.private:
             secret = plans.secrets(self.data, column, val[rows])[0]
-            if plan := plans.plan(self.data, secret, val[rows], task, self.seed):
-                floors[column] = plan, leaks.quick(leaks.one_hot(task), plan)
+            if plan := plans.plan(self.data, secret, val[rows], known.classes, self.seed):
+                floors[column] = plan, leaks.quick(leaks.floor_view(known), plan)
 
         def probe(features: Array, spec: FeatureSpec) -> dict[str, float]:
             view = attackers.view(features[rows], spec)
@@ -91,7 +104,7 @@ class Run:
         trained: encoder.Encoder,
         chosen: code_search.Candidate,
         tried: list[code_search.Candidate],
-        targets: Targets,
+        targets: AnyTargets,
         parts: Split,
     ) -> dict[str, Any]:
         """How training went, as `training` in report.json."""

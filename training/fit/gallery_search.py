@@ -12,7 +12,7 @@ from cutlayer.training import progress
 from cutlayer.training.fit import loops
 from cutlayer.training.fit.code_search import Candidate, Probe, fewest_bits
 from cutlayer.training.fit.encoder import Encoder
-from cutlayer.training.fit.loops import Targets
+from cutlayer.training.fit.targets import Targets
 from cutlayer.training.models import bottlenecks
 from cutlayer.training.options import Rule
 

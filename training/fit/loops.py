@@ -2,14 +2,11 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import msgspec
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cutlayer.formats.features import FeatureSpec
@@ -17,6 +14,8 @@ from cutlayer.heads.modules import Mlp
 from cutlayer.training import progress
 from cutlayer.training.fit import contrastive
 from cutlayer.training.fit.optimizer import Optimizer
+from cutlayer.training.fit.targets import AnyTargets
+from cutlayer.training.models.answer_code import AnswerCode
 from cutlayer.training.models.bottlenecks import Bottleneck, ClassCode
 from cutlayer.training.options import Rule
 
@@ -41,60 +40,11 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
     different: float | None = None
 
 
-@dataclass(frozen=True)
-class Targets:
-    """Class ids [rows, tasks]. Two samples have the same label when they agree in every task."""
-
-    ids: Tensor
-    classes: list[int]
-
-    @cached_property
-    def joint(self) -> Tensor:
-        labels: Tensor = self.ids.unique(dim=0, return_inverse=True)[1]
-        return labels
-
-    def oversampling(self) -> list[Tensor]:
-        """For each task, how many times more often `batches` draws each class than the data has it."""
-        repeats = self._repeats()
-        factors = []
-        for ids, classes in zip(self.ids.cpu().T, self.classes, strict=True):
-            counts = ids.bincount(minlength=classes)
-            drawn = ids.bincount(repeats, minlength=classes)
-            factors.append(torch.where(counts > 0, drawn / counts, repeats.max()) / repeats.mean())
-        return [factor.to(self.ids.device) for factor in factors]
-
-    def _repeats(self) -> Tensor:
-        """How often each sample is drawn in a pass over the data."""
-        labels = self.joint.cpu()
-        counts = labels.bincount()
-        return (counts.max() / counts).sqrt()[labels]
-
-    def batches(self, size: int, steps: int) -> Iterator[Tensor]:
-        """The rows of each batch.
-
-        A class is drawn in proportion to the square root of its share. That helps rare classes, whereas drawing all
-        classes equally often costs the common ones more than the rare ones gain.
-        """
-        repeats = self._repeats()
-        queue = torch.empty(0, dtype=torch.long)
-        for _ in range(steps):
-            while len(queue) < size:
-                # Adding a random fraction rounds each sample's repeats up or down, with the right mean.
-                pool = torch.repeat_interleave((repeats + torch.rand(len(repeats))).long())
-                queue = torch.cat([queue, pool[torch.randperm(len(pool))]])
-            batch, queue = queue[:size], queue[size:]
-            yield batch
-
-    def cross_entropy(self, logits: Tensor, batch: Tensor, smoothing: float = 0.0) -> Tensor:
-        parts = zip(logits.split(self.classes, 1), self.ids[batch].T, strict=True)
-        return torch.stack([F.cross_entropy(part, ids, label_smoothing=smoothing) for part, ids in parts]).sum()
-
-
 def fit_encoder(
     encoder: nn.Module,
     classifier: nn.Linear,
     inputs: Callable[[Tensor], Tensor],
-    targets: Targets,
+    targets: AnyTargets,
     steps: int,
     rate: float,
     matrices: Sequence[Tensor],
@@ -105,14 +55,14 @@ def fit_encoder(
     The encoder is left as it was at that loss. The classifier trains beside it: its loss parts the classes sooner, and
     its accuracy is that of the network with no bottleneck.
     """
-    floats = nn.Linear(classifier.in_features, FLOATS).to(targets.ids.device)
+    floats = nn.Linear(classifier.in_features, FLOATS).to(targets.device)
     modules = nn.ModuleList([encoder, floats, classifier])
     step = Optimizer(list(modules.parameters()), rate, steps, decay=0.05, matrices=matrices).step
     best, kept = math.inf, modules.state_dict()
     for i, batch in enumerate(progress.track(targets.batches(BATCH, steps), "Training the encoder", steps), 1):
         embedding = encoder.train()(inputs(batch))
         pairwise = contrastive.loss(floats(embedding) / FLOATS**0.5, targets.joint[batch], 1.0)
-        step(pairwise + targets.cross_entropy(classifier(embedding), batch, smoothing=0.05))
+        step(pairwise + targets.loss_weight * targets.loss(classifier(embedding), batch, smoothing=0.05))
         if (steps - i) % math.ceil(steps / _CHECKS) == 0 and (score := validate()) < best:
             best, kept = score, copy.deepcopy(modules.state_dict())
     modules.load_state_dict(kept)
@@ -121,14 +71,21 @@ def fit_encoder(
 
 
 def fit_bottleneck(
-    bottleneck: Bottleneck, embeddings: Tensor, targets: Targets, rule: Rule, rate: float, private: Tensor | None = None
+    bottleneck: Bottleneck,
+    embeddings: Tensor,
+    targets: AnyTargets,
+    rule: Rule,
+    rate: float,
+    private: Tensor | None = None,
 ) -> Outcome:
     """Train by the contrastive loss until the rule holds on the features as sent, or the budget is spent.
 
     With `private` ids [rows, labels], samples that share a private value are also kept from clustering.
     """
-    classifier = nn.Linear(bottleneck.features.dim, sum(targets.classes)).to(embeddings.device)
+    classifier = nn.Linear(bottleneck.features.dim, targets.width).to(embeddings.device)
     step = Optimizer([*bottleneck.parameters(), *classifier.parameters()], rate, _CODE_EPOCHS * _CODE_STEPS).step
+    # These codes are the answer itself, so they have scores of their own and never stray from it.
+    scores = bottleneck.scores if isinstance(bottleneck, ClassCode | AnswerCode) else None
     for epoch in range(1, _CODE_EPOCHS + 1):
         bottleneck.train()
         total = 0.0
@@ -138,12 +95,12 @@ def fit_bottleneck(
             # Rounding has no gradient, so the rounded values take that of the smooth ones (straight-through).
             rounded = smooth + (sent - smooth).detach()
             versions = [smooth]
-            if bottleneck.features.levels and not isinstance(bottleneck, ClassCode):
+            if bottleneck.features.levels and scores is None:
                 versions.append(rounded)
             losses = [contrastive.loss(version * bottleneck.step, labels, rule.margin) for version in versions]
             loss = torch.stack(losses).mean()
             total += loss.item()
-            if not isinstance(bottleneck, ClassCode):
+            if scores is None:
                 # A class can settle on the border between two codes. This growing penalty moves it to one side.
                 loss = loss + epoch / _CODE_EPOCHS * ((smooth - sent) * bottleneck.step).square().sum(1).mean()
             if private is not None:
@@ -151,8 +108,8 @@ def fit_bottleneck(
                     loss = loss + 10 * contrastive.clustering(smooth * bottleneck.step, labels, column)
             # The contrastive loss alone can leave two classes on one code. A classification loss separates them.
             centred = (rounded - bottleneck.features.middle) * (4 * bottleneck.step / rule.margin)
-            logits = bottleneck.scores(embeddings[batch]) if isinstance(bottleneck, ClassCode) else classifier(centred)
-            step(loss / rule.margin**2 + 0.2 * targets.cross_entropy(logits, batch))
+            logits = classifier(centred) if scores is None else scores(embeddings[batch])
+            step(loss / rule.margin**2 + 0.2 * targets.loss_weight * targets.loss(logits, batch))
         shares = contrastive.check(
             lambda some: send(bottleneck, some) * bottleneck.step, embeddings, targets.joint, rule
         )
@@ -170,24 +127,23 @@ def send(bottleneck: Bottleneck, embeddings: Tensor) -> Tensor:
     return torch.cat([bottleneck.relaxed(part)[1] for part in embeddings.split(8192)])
 
 
-def fit_head(features: Tensor, spec: FeatureSpec, ids: Tensor, classes: int, t3: float) -> tuple[Mlp, Outcome]:
+def fit_head(features: Tensor, spec: FeatureSpec, targets: AnyTargets, t3: float) -> tuple[Mlp, Outcome]:
     """Train a head by backpropagation until its loss on the training samples is at most t3, or the budget is spent."""
-    targets = Targets(ids[:, None], [classes])
-    head = Mlp(spec, [min(1024, max(_HEAD_WIDTH, 2 * classes))], classes).to(features.device)
+    head = Mlp(spec, [min(1024, max(_HEAD_WIDTH, 2 * targets.width))], targets.width).to(features.device)
     # Floats come at any scale, so the head learns on standardised ones and the scaling is folded into it afterwards.
     std, shift = torch.std_mean(features, 0, correction=0)
     scale = 1 / std.clamp(min=std.max() / 100 + 1e-20)
     if spec.levels:
         scale, shift = torch.ones_like(scale), torch.zeros_like(shift)
     x = (features - shift) * scale
-    steps = _HEAD_STEPS * math.ceil(classes / 50)
+    steps = _HEAD_STEPS * math.ceil(targets.width / 50)
     step = Optimizer(list(head.parameters()), 0.03 / max(1.0, spec.dim / 32) ** 0.5, _HEAD_EPOCHS * steps).step
     for epoch in range(1, _HEAD_EPOCHS + 1):
         for batch in targets.batches(256, steps):
-            step(targets.cross_entropy(head(x[batch]), batch))
+            step(targets.loss(head(x[batch]), batch))
         with torch.no_grad():
-            parts = zip(x.split(8192), ids.split(8192), strict=True)
-            loss = sum(F.cross_entropy(head(part), truth, reduction="sum").item() for part, truth in parts) / len(x)
+            parts = torch.arange(len(x)).split(8192)
+            loss = sum(targets.loss(head(x[rows]), rows).item() * len(rows) for rows in parts) / len(x)
         outcome = Outcome("rule" if loss <= t3 else "budget", epoch, loss)
         if loss <= t3:
             break

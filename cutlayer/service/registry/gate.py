@@ -7,7 +7,7 @@ from cutlayer.errors import InputError
 from cutlayer.formats import audits
 from cutlayer.formats.release import Release
 
-# Only `train` writes this file.
+# Only `train` and `cut` write this file.
 TRAINING_FILE = "training.json"
 
 
@@ -46,7 +46,9 @@ def _remedies(release: Release, standing: audits.Standing) -> list[str]:
     private = " ".join(f"--private {shlex.quote(label)}" for label in standing.failed_private)
     trained = (release.folder / TRAINING_FILE).is_file()
 
-    if not trained:
+    if trained and _is_cut(release):
+        remedies = ["Cut again with --hide, which trains against the attackers, or at a deeper place with --at."]
+    elif not trained:
         remedies = [
             f"Package it again with more layers in the extractor, or with narrower features than these {bits} bits.",
             "Or use `cutlayer train`, whose features hold little more than the answer.",
@@ -55,6 +57,11 @@ def _remedies(release: Release, standing: audits.Standing) -> list[str]:
         remedies = [
             f"Train the gallery again with fewer --bits than these {bits}. It will tell entries apart less well.",
             "If no class is added later, train without --gallery, which sends only the answer.",
+        ]
+    elif any(head.output.kind == "numbers" for head in release.index.heads):
+        remedies = [
+            f"Train again with fewer --bits than these {bits}, such as 1x4 for one number. Its answers get coarser.",
+            "Leave out, with --ignore, the inputs through which the model's errors follow what leaks.",
         ]
     elif _has_fewest_bits(release):
         remedies = [
@@ -71,7 +78,15 @@ def _remedies(release: Release, standing: audits.Standing) -> list[str]:
     return remedies
 
 
+def _is_cut(release: Release) -> bool:
+    """Of the releases that remember their training, only those from `cut` begin with an exported head."""
+    return release.index.heads[0].kind == "exported"
+
+
 def _has_fewest_bits(release: Release) -> bool:
-    """Whether the features hold no more bits than it takes to number each head's labels."""
-    needed = sum(math.ceil(math.log2(max(len(head.labels), 2))) for head in release.index.heads)
+    """Whether the features hold no more bits than it takes to number each head's labels, or to mark its tags."""
+    needed = sum(
+        len(head.labels) if head.output.kind == "tags" else math.ceil(math.log2(max(len(head.labels), 2)))
+        for head in release.index.heads
+    )
     return release.index.features.bits <= needed

@@ -16,6 +16,7 @@ from cutlayer.training.auditor import raw_inputs, reconstruction
 from cutlayer.training.auditor.rebuilding import inversion
 from cutlayer.training.columns import Columns
 from cutlayer.training.data.dataset import Dataset
+from cutlayer.training.tasks.task import Floor
 
 
 def measure(spec, samples, features, labels=None, units=None, graph=None, tokenizer=None, seed=0):
@@ -29,8 +30,8 @@ def measure(spec, samples, features, labels=None, units=None, graph=None, tokeni
     bundle = Bundle(Manifest(1, feature_spec, spec, SelfTest([], 1)), graph, {}, np.zeros(0), tokenizer)
     data = Dataset(spec, samples, Table("data", {}), Columns())
     index = np.arange(len(samples))
-    labels = 0 * index if labels is None else labels
-    found = reconstruction.measure(bundle, data, index, features, labels, index if units is None else units, seed)
+    floor = Floor.of_classes(0 * index if labels is None else labels)
+    found = reconstruction.measure(bundle, data, index, features, floor, index if units is None else units, seed)
     return found and found[0]
 
 

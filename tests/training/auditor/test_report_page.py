@@ -114,7 +114,7 @@ def test_names_and_samples_from_the_data_stay_text(gallery):
     found = rebuilt(columns=[ColumnScore(HOSTILE, 0.9, 0.1, 0.9)])
     history = [PastAudit("2027", HOSTILE, None, 5, "pass", 9, {HOSTILE: "pass"}, None)]
     changes = {"private": {HOSTILE: leak(reason=HOSTILE)}, "notes": [HOSTILE], "history": history}
-    for examples in (Examples(Tokens(tokens, [HOSTILE]), tokens, tokens, tokens), examples_of((1, 9), [HOSTILE])):
+    for examples in (Examples(Tokens(tokens, [HOSTILE], []), tokens, tokens, tokens), examples_of((1, 9), [HOSTILE])):
         write_page(gallery, examples, reconstruction=found, **changes)
         for _ in range(2):
             report_page.refresh(with_gallery(gallery, HOSTILE, [HOSTILE]))

@@ -12,9 +12,9 @@ from cutlayer.errors import InputError
 from cutlayer.formats.inputs import ImageInput, TextInput
 from cutlayer.formats.release import Release
 from cutlayer.training import train, train_head
-from cutlayer.training.api import new_heads
 from cutlayer.training.columns import Columns
 from cutlayer.training.data import readers
+from cutlayer.training.fit import added_heads
 
 
 def pictures(folder, *names):
@@ -107,7 +107,10 @@ def test_a_new_head_is_scored_on_unseen_samples_and_survives_an_interruption(
 ):
     shutil.copytree(blob_release[0], tmp_path / "r")
     report, scored = blob_release[1], []
-    monkeypatch.setattr(new_heads, "_from_raw", lambda data, ids, parts: scored.append(parts) or 0.5)
+    fit = added_heads.fit_classes
+    monkeypatch.setattr(
+        added_heads, "fit_classes", lambda lesson, name: scored.append(lesson.parts) or fit(lesson, name)
+    )
     train_head(tmp_path / "r", blobs(), label="y", name="again", seed=5)
     assert len(scored[0].test) == report["samples"]["attacked"]
     assert not np.intersect1d(scored[0].train, scored[0].test).size

@@ -10,6 +10,7 @@ from torch import nn
 from cutlayer.errors import InputError
 from cutlayer.formats.features import FeatureSpec
 from cutlayer.training.fit import contrastive, loops
+from cutlayer.training.fit.targets import Targets
 from cutlayer.training.models import bottlenecks
 from cutlayer.training.options import Rule
 
@@ -71,12 +72,12 @@ def test_each_loop_ends_by_its_rule_at_any_size(size):
         nn.Linear(3, features.dim), features, 1 / max(1, 0.9 * bottlenecks.reach(features, 3))
     )
     rule = Rule(share=1)
-    outcome = loops.fit_bottleneck(bottleneck, embeddings, loops.Targets(ids[:, None], [3]), rule, rate=0.02)
+    outcome = loops.fit_bottleneck(bottleneck, embeddings, Targets(ids[:, None], [3]), rule, rate=0.02)
     sent = loops.send(bottleneck, embeddings)
     distances, same = torch.cdist(sent.double(), sent.double()) * bottleneck.step, ids[:, None] == ids
     assert outcome.ended_by == "rule"
     assert distances[same].max() <= rule.t1 < rule.t2 <= distances[~same].min()
-    head, outcome = loops.fit_head(sent, features, ids, 3, rule.t3)
+    head, outcome = loops.fit_head(sent, features, Targets(ids[:, None], [3]), rule.t3)
     assert outcome.ended_by == "rule"
     assert nn.functional.cross_entropy(head(sent), ids) <= rule.t3
 
@@ -85,11 +86,11 @@ def test_each_loop_ends_by_its_budget_when_the_labels_are_noise():
     torch.manual_seed(0)
     features, ids, embeddings = FeatureSpec(2, "uint8", 2), torch.arange(200) % 2, torch.randn(200, 3)
     bottleneck = bottlenecks.Projection(nn.Linear(3, 2), features, 1.0)
+    assert loops.fit_bottleneck(bottleneck, embeddings, Targets(ids[:, None], [2]), Rule(), 0.01).ended_by == "budget"
     assert (
-        loops.fit_bottleneck(bottleneck, embeddings, loops.Targets(ids[:, None], [2]), Rule(), 0.01).ended_by
+        loops.fit_head(loops.send(bottleneck, embeddings), features, Targets(ids[:, None], [2]), 0.02)[1].ended_by
         == "budget"
     )
-    assert loops.fit_head(loops.send(bottleneck, embeddings), features, ids, 2, 0.02)[1].ended_by == "budget"
 
 
 @pytest.mark.parametrize(

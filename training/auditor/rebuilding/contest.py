@@ -6,11 +6,13 @@ import numpy as np
 
 from cutlayer.formats.bundle import Bundle
 from cutlayer.formats.features import Array
-from cutlayer.training.auditor.rebuilding import decoders, inversion, regressions, tokens
+from cutlayer.training.auditor.rebuilding import decoders, inversion, map_decoders, regressions, tokens
+from cutlayer.training.auditor.rebuilding.map_decoders import Material
 from cutlayer.training.auditor.rebuilding.problem import Problem
 from cutlayer.training.auditor.rebuilding.targets import Columns, Grid, Target, Tokens
 
 _NEARLY_ALL = 0.9
+_WELL_OVER_THE_LIMIT = 0.6
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,13 @@ class Outcome:
     guesses: dict[str, Array]
 
 
-def run(problem: Problem, bundle: Bundle, target: Target, codes: Array | None, rounds: int) -> Outcome:
-    """Attack one problem, of `rounds` that share a budget. `codes` numbers the features if they take few values."""
+def run(
+    problem: Problem, bundle: Bundle, target: Target, codes: Array | None, rounds: int, material: Material | None
+) -> Outcome:
+    """Attack one problem, of `rounds` that share a budget.
+
+    `codes` numbers the features if they take few values, and `material` is given if they have a layout.
+    """
     if codes is not None:
         return _outcome(problem, target, {"lookup": regressions.lookup(problem, codes)})
     guesses = {
@@ -33,9 +40,13 @@ def run(problem: Problem, bundle: Bundle, target: Target, codes: Array | None, r
         "neighbours": regressions.neighbours(problem),
     }
     # The costly attackers could not change the verdict where the cheap ones leave so little.
-    left = problem.error(_best(problem, target, guesses)).sum()
-    if left <= (1 - _NEARLY_ALL) * problem.error(problem.from_label[problem.asked]).sum():
+    if _rebuilds(problem, target, guesses, _NEARLY_ALL):
         return _outcome(problem, target, guesses)
+    if material is not None:
+        guesses["decoder by place"] = map_decoders.decode(problem, material, map_decoders.BUDGET / rounds)
+        # On a large extractor the optimiser reaches so few rows that a plain fail would turn into a doubt.
+        if _rebuilds(problem, target, guesses, _WELL_OVER_THE_LIMIT):
+            return _outcome(problem, target, guesses)
     if isinstance(target, Tokens):
         guesses["calibrated linear"] = tokens.calibrate(problem, guesses["linear"])
         guesses["repeated values"] = tokens.repeated_values(problem)
@@ -51,6 +62,14 @@ def run(problem: Problem, bundle: Bundle, target: Target, codes: Array | None, r
     reached = slice(len(optimised))
     others = {name: guess[reached] for name, guess in outcome.guesses.items()}
     return Outcome(outcome.rows[reached], optimised, others | {"optimiser": optimised})
+
+
+def _rebuilds(problem: Problem, target: Target, guesses: dict[str, Array], share: float) -> bool:
+    """Whether the best guess gets this share of what the label leaves unknown, on the rows kept for choosing."""
+    left = problem.error(_best(problem, target, guesses)).sum()
+    # Labels with few samples can make their means a worse guess than the mean of all.
+    without_features = (problem.from_label[problem.asked], problem.known[problem.fit].mean(axis=0, keepdims=True))
+    return bool(left <= (1 - share) * min(problem.error(guess).sum() for guess in without_features))
 
 
 def _outcome(problem: Problem, target: Target, guesses: dict[str, Array]) -> Outcome:

@@ -22,12 +22,14 @@ class Problem:
     """An attacker learns from the rows `fit`, may tune itself on `choose`, and guesses the rows `asked`.
 
     `asked` is `choose` followed by the rows that are scored. The values of those are not in `known`, which holds
-    zeros in their place, so that no attacker can read them by mistake.
+    zeros in their place, so that no attacker can read them by mistake. Attackers are told each row's answer: its
+    class in `labels`, and in `answers` any tags or numbers, as columns that need not be centred.
     """
 
     features: Array
     spec: FeatureSpec
     labels: Array
+    answers: Array
     known: Array
     fit: Array
     choose: Array
@@ -39,7 +41,16 @@ class Problem:
         return np.asarray(np.square(guess[: len(self.choose)] - self.known[self.choose]).sum(axis=0))
 
     def label_means(self, values: Array) -> Array:
-        """For each row, the mean of `values` over the fitted rows that have its label."""
+        """For each row, what its answer says of `values`: the mean for its label, and a linear term in `answers`."""
+        means = self._cell_means(values)
+        if not self.answers.shape[1]:
+            return means
+        x = self.answers - self._cell_means(self.answers)
+        # The small penalty steadies the weight of a tag that few of the fitted rows have.
+        products = x[self.fit].T @ x[self.fit] + np.eye(x.shape[1], dtype=np.float32)
+        return np.asarray(means + x @ np.linalg.solve(products, x[self.fit].T @ (values - means)[self.fit]))
+
+    def _cell_means(self, values: Array) -> Array:
         mean = values[self.fit].mean(axis=0)
         return np.asarray(mean + cell_means(values[self.fit] - mean, self.labels, self.fit))
 

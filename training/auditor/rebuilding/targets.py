@@ -46,10 +46,14 @@ class Grid:
 
 @dataclass(frozen=True)
 class Tokens:
-    """For each text, 1 for each of `tokens` that it holds and 0 for the others. Their order in the text is left out."""
+    """For each text, 1 for each of `tokens` that it holds and 0 for the others. Their order is not scored.
+
+    `sequences` has each text's tokens in order, as indices into `tokens`. All other tokens share the next index.
+    """
 
     values: Array
     tokens: list[str]
+    sequences: list[list[int]]
     kind = "text"
 
 
@@ -91,7 +95,8 @@ def _grid(data: Dataset, index: Array) -> Grid:
 def _tokens(bundle: Bundle, data: Dataset, index: Array) -> Tokens:
     assert bundle.tokenizer is not None
     to_ids = Feeder(data.spec, bundle.tokenizer).prepare
-    texts = [set(to_ids(text).tolist()) for text in data.take(index)]
+    in_order = [to_ids(text).tolist() for text in data.take(index)]
+    texts = [set(text) for text in in_order]
     counts = Counter(token for text in texts for token in sorted(text))
     # No attacker can learn a token that is very rare, and one that every text holds says nothing.
     ids = [token for token, count in counts.most_common(_MOST_VALUES) if _FEWEST_TEXTS <= count < len(texts)]
@@ -100,7 +105,8 @@ def _tokens(bundle: Bundle, data: Dataset, index: Array) -> Tokens:
     for row, text in zip(values, texts, strict=True):
         row[[position[token] for token in text if token in position]] = 1
     tokenizer = tokenizers.Tokenizer.from_str(bundle.tokenizer.decode())
-    return Tokens(values, [tokenizer.decode([token], skip_special_tokens=False).strip() for token in ids])
+    words = [tokenizer.decode([token], skip_special_tokens=False).strip() for token in ids]
+    return Tokens(values, words, [[position.get(token, len(ids)) for token in text] for text in in_order])
 
 
 def _table(spec: TableInput, data: Dataset, index: Array) -> Columns:

@@ -19,6 +19,8 @@ from cutlayer.formats.features import Array
 UNCALCULATED = "#UNCALCULATED!"
 # #N/A and #NULL! are left out, since they are spellings of a missing value.
 SPREADSHEET_ERROR = rf"^(#(DIV/0|REF|VALUE|NUM|SPILL|CALC)!|#NAME\?|{UNCALCULATED})$"
+# Why a column of short lists is no input. Its cells are those lists as JSON, so that it can still give tags.
+LISTS = "holds lists. Drop it, pass --ignore for it, or save it as files or an .npz"
 _LARGE_COLUMN_BYTES = 1 << 23
 
 
@@ -143,6 +145,9 @@ class Table:
     def has_one_value_per_row(self, name: str) -> bool:
         """An .npz can also hold a vector for each row."""
         return isinstance(self.columns, PackedColumns) or self[name].ndim == 1
+
+    def holds_lists(self, name: str) -> bool:
+        return self.unusable.get(self.find(name)) == LISTS
 
     def texts(self, name: str) -> pl.Series:
         """A column's cells as text."""

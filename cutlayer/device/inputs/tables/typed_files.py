@@ -10,12 +10,13 @@ import polars as pl
 
 from cutlayer.device.inputs.rows import fold
 from cutlayer.device.inputs.tables import numerals
-from cutlayer.device.inputs.tables.table import Table
+from cutlayer.device.inputs.tables.table import LISTS, Table
 from cutlayer.device.inputs.text_files import TextFile
 from cutlayer.errors import InputError
 from cutlayer.formats.features import Array
 
 _NESTED = "holds lists or bytes. Drop it, pass --ignore for it, or save it as files or an .npz"
+_LONGEST_LIST = 256
 
 
 def read_parquet(path: Path) -> Table:
@@ -27,9 +28,29 @@ def read_parquet(path: Path) -> Table:
     if frame.is_empty():
         raise InputError(f"{path.name} has no rows.")
     nested = [name for name, dtype in frame.schema.items() if dtype.is_nested() or dtype == pl.Binary]
-    frame = frame.with_columns(pl.lit("").alias(name) for name in nested)
+    lists = {
+        name: [_list_text(cell or []) for cell in frame[name].to_list()] for name in nested if _has_names(frame[name])
+    }
+    frame = frame.with_columns(
+        pl.Series(name, lists[name]) if name in lists else pl.lit("").alias(name) for name in nested
+    )
     columns = {column.name: _parquet_column(column) for column in frame}
-    return Table(path.name, columns, unusable=dict.fromkeys(nested, _NESTED))
+    return Table(path.name, columns, unusable=dict.fromkeys(nested, _NESTED) | dict.fromkeys(lists, LISTS))
+
+
+def _has_names(column: pl.Series) -> bool:
+    """Whether a column holds short lists of words or whole numbers."""
+    if not isinstance(dtype := column.dtype, pl.List) or not (dtype.inner == pl.String or dtype.inner.is_integer()):
+        return False
+    return not (column.list.len() > _LONGEST_LIST).any()
+
+
+def _is_names(value: Any) -> bool:
+    return isinstance(value, list) and len(value) <= _LONGEST_LIST and all(type(item) in (str, int) for item in value)
+
+
+def _list_text(items: list[Any]) -> str:
+    return json.dumps([str(item) for item in items if item is not None])
 
 
 def _parquet_column(column: pl.Series) -> Array:
@@ -55,7 +76,10 @@ def read_json_lines(path: Path) -> Table:
             if len(column) > len(lines):
                 unusable.setdefault(name, f"is given twice on line {line}. Keep one of the two keys")
                 continue
-            if isinstance(value, (list, dict)):
+            if _is_names(value):
+                unusable.setdefault(name, LISTS)
+                value = _list_text(value)
+            elif isinstance(value, (list, dict)):
                 unusable[name] = _NESTED
                 value = None
             column += [None] * (len(lines) - len(column))
