@@ -9,12 +9,18 @@ if TYPE_CHECKING:
     from cutlayer.training.api.galleries import add_entries as add_entries
     from cutlayer.training.api.galleries import remove_entries as remove_entries
     from cutlayer.training.api.new_heads import train_head as train_head
+    from cutlayer.training.api.package_heads import Head as Head
+    from cutlayer.training.api.package_inputs import Photos as Photos
+    from cutlayer.training.api.package_inputs import Texts as Texts
     from cutlayer.training.api.packaging import package as package
     from cutlayer.training.api.training import train as train
     from cutlayer.training.options import Rule as Rule
 
 _MODULES = {
+    "Head": "api.package_heads",
+    "Photos": "api.package_inputs",
     "Rule": "options",
+    "Texts": "api.package_inputs",
     "add_entries": "api.galleries",
     "audit": "api.auditing",
     "package": "api.packaging",

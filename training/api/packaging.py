@@ -1,56 +1,72 @@
-"""Makes a release from two halves that are already trained."""
+"""Makes a release from halves that are already trained."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import msgspec
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from cutlayer.device.extractor import Extractor
-from cutlayer.device.inputs import arrays
+from cutlayer.device.graph import Graph
 from cutlayer.errors import FormatError, InputError
 from cutlayer.formats.bundle import Bundle
 from cutlayer.formats.features import FeatureSpec
 from cutlayer.formats.inputs import ArrayInput
 from cutlayer.formats.limits import MAX_DIM
-from cutlayer.formats.release import HeadSpec, Release, digest
-from cutlayer.heads import served
+from cutlayer.formats.release import Release
 from cutlayer.training import progress, release_folder
-from cutlayer.training.export import endings, halves, head_archive, onnx_export, probes, programs, soundness
+from cutlayer.training.api import package_heads, package_inputs
+from cutlayer.training.api.package_heads import Head, Labels, OutputName, Returns
+from cutlayer.training.api.package_inputs import Example
+from cutlayer.training.export import code_scales, halves, onnx_export, probes, programs, soundness
+from cutlayer.training.export.code_scales import CodeScale
 
-_EXAMPLE_ROWS = 8
+_CHECKED_ROWS = 8
 # The batch that shows which axis holds the rows. Few other axes have this length.
 _FITTING_ROWS = 7
+# For codes: half of the rows give their ranges, and the others show what rounding costs.
+_FEWEST_ROWS_FOR_CODES, _MOST_ROWS_FOR_CODES = 64, 512
+_BATCH_ROWS = 16
+_MOST_AXES = 8
 
 
 def package(
     extractor: nn.Module,
-    head: nn.Module,
+    head: nn.Module | Mapping[str, Head],
     *,
     example: Any,
-    labels: Sequence[str | int] | Mapping[Any, Any],
     out: str | Path,
+    labels: Labels | None = None,
+    output: OutputName = "class",
+    input: Any = None,
+    levels: int | None = None,
     name: str = "default",
-    head_returns: Literal["logits", "probabilities"] | None = None,
+    head_returns: Returns | None = None,
     overwrite: bool = False,
 ) -> Release:
-    """Write a release whose features are the extractor's output, flattened, in float32.
+    """Write a release whose features are the extractor's output.
 
     Both halves are run as devices and workers will run them, on rows alone and in batches, and must give the answers
     of your own modules in eval mode. The release has no report until `audit` writes one.
 
     Args:
         extractor: The half that runs on the device. It takes one tensor, whose first axis is the rows.
-        head: The half that runs on the server. It returns a logit or a probability for each label. With two labels it
-            may return only the second one's.
-        example: A batch of real inputs. It gives their shape and checks the export, and is not stored.
-        labels: The labels in the order of the head's outputs, or a mapping between labels and their indices.
+        head: The half that runs on the server, or a `Head` for each of several, by name. For classes or tags it returns
+            a logit or a probability for each label. With two classes it may return only the second one's.
+        example: A batch of real inputs, or with `input` a list of photos or texts. It checks the export, and is not
+            stored.
         out: The release's folder.
+        labels: The labels in the order of the head's outputs, or a mapping between labels and their indices. For
+            numbers they are optional, and name them.
+        output: What the head answers with: one "class", any number of "tags", or "numbers".
+        input: How a device prepares a sample: `Photos`, `Texts` or a Hugging Face image processor. Without it, samples
+            are arrays like a row of `example`.
+        levels: Send each value as a code with this many levels, from 2 to 256, and not as a float32. `example` then
+            needs 64 rows or more, which give the codes' ranges and show what rounding costs.
         name: The head's name.
         head_returns: What the head's outputs are. It is needed only where that cannot be told from the head.
         overwrite: Whether to replace files in `out` that cannot be made again, such as an enrolled gallery.
@@ -62,87 +78,53 @@ def package(
         InputError: A half is random, keeps state, lets rows affect each other or cannot be exported; the halves,
             example and labels do not fit together; or `out` holds work that would be lost.
     """
-    names = _label_names(labels)
-    spec, rows, exact_rows = _read_example(example)
-    if head_returns not in (None, "logits", "probabilities"):
-        raise InputError(f'`head_returns` must be "logits" or "probabilities", not {head_returns!r}.')
-    with release_folder.replacing(out, overwrite) as draft, _plain_attention(), torch.random.fork_rng(devices=[]):
-        own_extractor, own_head = halves.fit(
-            halves.private_copy(extractor, "extractor"),
-            halves.private_copy(head, "head"),
-            rows[torch.arange(_FITTING_ROWS) % len(rows)],
-            len(names),
+    heads = _heads(head, name, labels, output, head_returns)
+    expectations = [package_heads.expectation(each) for each in heads.values()]
+    if levels is not None and not (isinstance(levels, int) and 2 <= levels <= 256):
+        raise InputError(f"`levels` must be a whole number from 2 to 256, not {levels!r}. 16 levels take 4 bits.")
+    copied = halves.private_copy(extractor, "extractor")
+    samples = package_inputs.read(example, input, copied, _MOST_ROWS_FOR_CODES if levels else _CHECKED_ROWS)
+    if levels and len(samples.rows) < _FEWEST_ROWS_FOR_CODES:
+        raise InputError(
+            f"With `levels`, `example` needs {_FEWEST_ROWS_FOR_CODES} or more real samples, which give the range of "
+            f"the codes. It has {len(samples.rows)}."
         )
-        # Exported from new copies, because those that ran the example may have kept something of it.
-        new_extractor = halves.ExtractorHalf(halves.private_copy(extractor, "extractor"), own_extractor.place).eval()
-        new_head = halves.HeadHalf(halves.private_copy(head, "head"), own_head.fit).eval()
+    with release_folder.replacing(out, overwrite) as draft, _plain_attention(), torch.random.fork_rng(devices=[]):
+        copies = [halves.private_copy(each.module, "head") for each in heads.values()]
+        batch = samples.rows[torch.arange(_FITTING_ROWS) % len(samples.rows)]
+        own, own_heads = halves.fit(copied, samples.front, list(zip(copies, expectations, strict=True)), batch)
+        test_input = probes.self_test_input(own, samples.row_spec)
+        rows = samples.rows[:_CHECKED_ROWS]
+        answers = soundness.check(own, "extractor", rows, torch.cat([test_input, probes.shuffled(rows[:2])]))
+        _check_float64(extractor, own, samples, list(zip(heads.values(), own_heads, strict=True)), answers.outputs)
 
-        bundle, features = _export_extractor(own_extractor, new_extractor, spec, rows)
-        if _is_float64(extractor):
-            double = halves.ExtractorHalf(
-                halves.private_copy(extractor, "extractor", torch.float64), own_extractor.place
-            )
-            soundness.check_float32_suffices(own_extractor, double, "extractor", exact_rows)
-        if _is_float64(head):
-            fit = replace(own_head.fit, dtype=torch.float64)
-            double_head = halves.HeadHalf(halves.private_copy(head, "head", torch.float64), fit)
-            soundness.check_float32_suffices(own_head, double_head, "head", features)
-        wire = bundle.manifest.features
-        head_spec, weights = _export_head(own_head, new_head, features, wire, name, names, head_returns)
-        written = Release.write(draft, bundle.write(), wire, [(head_spec, weights)])
+        wire = _features(own_heads[0].fit, levels)
+        scale, unseen = _fit_codes(own, samples.rows, wire) if levels else (None, None)
+        # Exported from a new copy, because the one that ran the example may have kept something of it.
+        new = halves.ExtractorHalf(halves.private_copy(extractor, "extractor"), samples.front, own.place, scale).eval()
+        bundle = _export_extractor(new, samples, wire, test_input, answers)
+        exported = [
+            package_heads.export(head_name, each, own_head, answers.outputs, wire, scale)
+            for (head_name, each), own_head in zip(heads.items(), own_heads, strict=True)
+        ]
+        if scale and unseen is not None:
+            _say_what_codes_cost(exported, wire, scale, unseen)
+        written = Release.write(draft, bundle.write(), wire, [(each.spec, each.weights) for each in exported])
     return Release(Path(out), written.index)
 
 
-def _is_float64(half: nn.Module) -> bool:
-    return any(tensor.dtype == torch.float64 for tensor in (*half.parameters(), *half.buffers()))
-
-
-def _label_names(labels: Any) -> list[str]:
-    if isinstance(labels, Mapping):
-        labels = _in_index_order(labels)
-    if isinstance(labels, str | Set):
-        raise InputError(f"`labels` must be a list in the order of the head's outputs, not a {type(labels).__name__}.")
-    names = [str(label) for label in (labels.tolist() if isinstance(labels, Tensor) else labels)]
-    if len(set(names)) < 2:
-        raise InputError(
-            "`labels` must name two or more classes. For a head with one output, pass [negative, positive]."
-        )
-    return names
-
-
-def _in_index_order(labels: Mapping[Any, Any]) -> list[Any]:
-    """The labels of a mapping such as `id2label` or `class_to_idx`."""
-    indices = [str(index) for index in range(len(labels))]
-    by_value = {str(value): key for key, value in labels.items() if not isinstance(value, str)}
-    by_key = {str(key): value for key, value in labels.items()}
-    for by_index in (by_value, by_key):
-        if by_index.keys() == set(indices):
-            return [by_index[index] for index in indices]
-    raise InputError(f"As a mapping, `labels` must have the indices 0 to {len(labels) - 1} as its keys or its values.")
-
-
-def _read_example(example: Any) -> tuple[ArrayInput, Tensor, Tensor]:
-    """The input that `example` shows, some of its rows as a device would hold them, and those rows unrounded."""
-    is_arguments = isinstance(example, tuple) and any(isinstance(part, Tensor | np.ndarray) for part in example)
-    if is_arguments or isinstance(example, Mapping):
-        raise InputError(
-            f"`example` must be one batch of inputs, not a {type(example).__name__}. An extractor takes one tensor, "
-            "so work out a mask inside it, as `ids != 0` does."
-        )
-    if isinstance(example, Tensor):
-        example = example.detach().cpu()
-        example = example.double() if example.is_floating_point() else example
-    try:
-        x = np.asarray(example)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"`example` must be a batch of inputs of one shape: {onnx_export.cause(error)}") from None
-    if x.ndim < 2 or not x.size:
-        raise InputError(f"`example` must be a batch of inputs, of shape [rows, ...]. Its shape is {list(x.shape)}.")
-    dtype = x.dtype.name if x.dtype.name in ("uint8", "int32", "int64") else "float32"
-    spec = msgspec.convert({"kind": "array", "shape": x.shape[1:], "dtype": dtype}, ArrayInput)
-    spread = np.linspace(0, len(x) - 1, min(len(x), _EXAMPLE_ROWS)).astype(int)
-    rows = torch.tensor(arrays.numbers(x[spread], dtype))
-    return spec, rows, torch.tensor(x[spread].astype(np.float64)) if dtype == "float32" else rows
+def _heads(
+    head: Any, name: str, labels: Labels | None, output: OutputName, head_returns: Returns | None
+) -> dict[str, Head]:
+    if not isinstance(head, Mapping):
+        head = {name: Head(head, labels=labels, output=output, head_returns=head_returns)}
+    elif not head or not all(isinstance(each, Head) for each in head.values()):
+        raise InputError("Several heads are a mapping from each name to a `Head(module, labels=..., output=...)`.")
+    elif labels is not None or (name, output, head_returns) != ("default", "class", None):
+        raise InputError("With several heads, `labels`, `output` and `head_returns` go in each `Head`, under its name.")
+    if not all(isinstance(each, str) and 1 <= len(each) <= 256 for each in head):
+        raise InputError("A head's name must be a text of 1 to 256 characters.")
+    return dict(head)
 
 
 @contextmanager
@@ -156,53 +138,88 @@ def _plain_attention() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(before)
 
 
-def _export_extractor(own: nn.Module, new: nn.Module, spec: ArrayInput, rows: Tensor) -> tuple[Bundle, Tensor]:
-    """The bundle of `new`, checked against `own`, and the features of the rows that it was checked on."""
-    test_input = probes.self_test_input(own, spec)
-    answers = soundness.check(own, "extractor", rows, torch.cat([test_input, probes.shuffled(rows[:2])]))
-    dim = answers.outputs.shape[1]
+def _check_float64(
+    extractor: nn.Module,
+    own: halves.ExtractorHalf,
+    samples: Example,
+    heads: list[tuple[Head, halves.HeadHalf]],
+    features: Tensor,
+) -> None:
+    if _is_float64(extractor):
+        copied = halves.private_copy(extractor, "extractor", torch.float64)
+        double = halves.ExtractorHalf(copied, samples.front, own.place)
+        soundness.check_float32_suffices(own, double, "extractor", samples.exact_rows[:_CHECKED_ROWS])
+    for head, own_head in heads:
+        if _is_float64(head.module):
+            copied = halves.private_copy(head.module, "head", torch.float64)
+            double_head = halves.HeadHalf(copied, replace(own_head.fit, dtype=torch.float64))
+            soundness.check_float32_suffices(own_head, double_head, "head", features)
+
+
+def _is_float64(half: nn.Module) -> bool:
+    return any(tensor.dtype == torch.float64 for tensor in (*half.parameters(), *half.buffers()))
+
+
+def _features(fit: halves.HeadFit, levels: int | None) -> FeatureSpec:
+    dim = math.prod(fit.shape)
     if dim > MAX_DIM:
         raise InputError(f"The extractor returns {dim:,} values a row; the most is {MAX_DIM:,}. Cut at a later layer.")
-    test_inputs = {"x": test_input.numpy()}
-    model = onnx_export.to_onnx(programs.trace(new, "extractor", test_input), test_inputs)
+    if levels and not fit.dtype.is_floating_point:
+        raise InputError("The extractor returns whole numbers, which `levels` would round to others. Leave it out.")
+    return FeatureSpec.of(fit.shape if len(fit.shape) <= _MOST_AXES else [dim], levels)
+
+
+def _in_batches(half: nn.Module, role: str, rows: Tensor) -> Tensor:
+    # No batch has a single row, which a bare `squeeze()` in the user's own module cannot take.
+    return torch.cat([halves.run(half, role, batch) for batch in rows.tensor_split(math.ceil(len(rows) / _BATCH_ROWS))])
+
+
+def _fit_codes(extractor: nn.Module, rows: Tensor, wire: FeatureSpec) -> tuple[CodeScale, Tensor]:
+    """The codes' scale, and the features of the rows that had no part in it."""
+    assert wire.levels
+    # Shuffled, because samples are often in the order of their labels.
+    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
+    features = _in_batches(extractor, "extractor", rows[order])
+    if not features.isfinite().all():
+        raise InputError("The extractor gives NaN or an infinity for a row of `example`, so its codes have no range.")
+    known, unseen = features.tensor_split(2)
+    return code_scales.fit(known, wire.shape or (wire.dim,), wire.levels), unseen
+
+
+def _say_what_codes_cost(
+    heads: list[package_heads.Exported], wire: FeatureSpec, scale: CodeScale, unseen: Tensor
+) -> None:
+    progress.say(f"A sample takes {wire.row_bytes:,} bytes as codes, and would take {4 * wire.dim:,} as floats.")
+    for head in heads:
+        read = head.spec.output.reader(head.spec)
+        exact, rounded = (
+            read(_in_batches(head.module, "head", rows).numpy(), 1) for rows in (unseen, scale(scale.codes(unseen)))
+        )
+        holds, finding = head.spec.output.compare(exact, rounded)
+        advice = "" if holds or scale.levels == 256 else " More `levels` would come closer."
+        progress.say(f'On {len(unseen)} samples that set no range, the head "{head.spec.name}" {finding}.{advice}')
+
+
+def _export_extractor(
+    half: halves.ExtractorHalf, samples: Example, wire: FeatureSpec, test_input: Tensor, answers: soundness.Answers
+) -> Bundle:
+    """The bundle of `half`, checked against the answers of the user's own module."""
+    inputs = {samples.graph_input: test_input.numpy()}
+    model = onnx_export.to_onnx(programs.trace(half, "extractor", test_input), inputs)
+    test_inputs = inputs if isinstance(samples.spec, ArrayInput) else None
     try:
-        bundle = onnx_export.make_bundle(model, spec, FeatureSpec(dim, "float32"), test_inputs=test_inputs)
-        on_device = Extractor(bundle)
+        whole = samples.complete(model)
+        bundle = onnx_export.make_bundle(
+            whole, samples.spec, wire, samples.tokenizer, test_inputs, shorten_large_test=True
+        )
+        Extractor(bundle)
+        graph = Graph(model.SerializeToString())
     except FormatError as error:
         raise InputError(f"The exported extractor would not run on a device. {error}") from None
-    soundness.check_export(lambda x: torch.tensor(on_device.extract(x.numpy())), "extractor", answers)
-    return bundle, answers.outputs
 
+    def on_device(rows: Tensor) -> Tensor:
+        values = torch.tensor(graph({samples.graph_input: rows.numpy()}))
+        return half.scale(values) if half.scale else values
 
-def _export_head(
-    own: nn.Module,
-    new: nn.Module,
-    features: Tensor,
-    wire: FeatureSpec,
-    name: str,
-    labels: list[str],
-    returns: str | None,
-) -> tuple[HeadSpec, bytes]:
-    """The description and the archive of `new`, checked against `own`."""
-    answers = soundness.check(own, "head", features, probes.shuffled(features[:4]))
-    blank = torch.zeros(2, wire.dim)
-    far_outputs = probes.try_run(own, probes.extreme(features))
-    outputs = answers.outputs if far_outputs is None else torch.cat([answers.outputs, far_outputs])
-    outputs = outputs[outputs.amax(1).isfinite()]
-    ending = endings.Ending(returns) if returns else endings.detect(own, outputs, blank)
-    scores = endings.probabilities(answers.outputs, ending)
-
-    config: dict[str, Any] = {"torch": str(torch.__version__)}
-    if ending is not endings.Ending.LOGITS:
-        config["independent"] = not endings.add_up_to_one(endings.probabilities(outputs, ending))
-        progress.say(f"The head returns {ending.value}, so no softmax is added.")
-    weights = head_archive.write(programs.trace(endings.Logits(new, ending).eval(), "head", blank), answers.inputs)
-    spec = HeadSpec(name, "exported", labels, digest(weights), config)
-    rank = served.load(spec, weights, wire, "cpu")
-
-    def on_worker(rows: Tensor) -> Tensor:
-        ranked, indices = rank(rows.numpy(), len(labels))
-        return torch.tensor(np.take_along_axis(ranked, indices.argsort(axis=1), axis=1))
-
-    soundness.check_export(on_worker, "head", soundness.Answers(answers.inputs, scores))
-    return spec, weights
+    soundness.check_export(on_device, "extractor", answers)
+    return bundle

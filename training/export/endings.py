@@ -39,6 +39,24 @@ class Logits(nn.Module):
         return probabilities(outputs, self.ending).clamp(min=_SMALLEST_PROBABILITY).log()
 
 
+class TagLogits(Logits):
+    """The head, with a logit for each tag."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        outputs: Tensor = self.head(features)
+        if self.ending is Ending.LOGITS:
+            return outputs
+        chances = tag_probabilities(outputs, self.ending)
+        return chances.clamp(min=_SMALLEST_PROBABILITY).log() - (1 - chances).clamp(min=_SMALLEST_PROBABILITY).log()
+
+
+def tag_probabilities(outputs: Tensor, ending: Ending) -> Tensor:
+    """The score that each tag must be served with, given the head's outputs."""
+    if ending is Ending.LOGITS:
+        return outputs.sigmoid()
+    return outputs.exp() if ending is Ending.LOG_PROBABILITIES else outputs
+
+
 def probabilities(outputs: Tensor, ending: Ending) -> Tensor:
     """The score that each label must be served with, given the head's outputs."""
     is_single = outputs.shape[1] == 1

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from cutlayer.errors import InputError
 from cutlayer.training import progress
+from cutlayer.training.export.code_scales import CodeScale
 from cutlayer.training.export.onnx_export import cause
 
 # The keys and indices that lead to one tensor in what a module returns. It is empty for a bare tensor.
@@ -17,15 +18,35 @@ Place = tuple[Any, ...]
 
 
 class ExtractorHalf(nn.Module):
-    """The user's extractor, returning float32 [rows, values]."""
+    """The user's extractor, after one of `fronts`. It returns float32 [rows, values], on the codes' scale if any."""
 
-    def __init__(self, extractor: nn.Module, place: Place) -> None:
+    def __init__(self, extractor: nn.Module, front: nn.Module, place: Place, scale: CodeScale | None = None) -> None:
         super().__init__()
         self.extractor = extractor
+        self.front = front
         self.place = place
+        self.scale = scale
 
     def forward(self, x: Tensor) -> Tensor:
-        return _take(self.extractor(x.clone()), self.place).float().reshape(x.shape[0], -1)
+        first, others = self.front(x)
+        features = _take(self.extractor(first, **others), self.place).float().reshape(x.shape[0], -1)
+        return self.scale.scaled(features) if self.scale else features
+
+
+@dataclasses.dataclass(frozen=True)
+class Expectation:
+    """What a head must return for a row.
+
+    Attributes:
+        widths: A list of floats of one of these lengths. If there are none, any tensor will do.
+        fault: Follows "For 7 rows the head returns float32 [7, 3]", if that is not it.
+    """
+
+    widths: tuple[int, ...]
+    fault: str
+
+    def is_met_by(self, row: Tensor) -> bool:
+        return not self.widths or (row.is_floating_point() and row.squeeze().ndim <= 1 and row.numel() in self.widths)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,12 +58,14 @@ class HeadFit:
         dtype: That row's type.
         in_place: Whether the head changes its input, and so needs a copy of it.
         place: Where the scores lie in what the head returns.
+        output_shape: The shape of one row of those.
     """
 
     shape: tuple[int, ...]
     dtype: torch.dtype
     in_place: bool
     place: Place
+    output_shape: tuple[int, ...]
 
 
 class HeadHalf(nn.Module):
@@ -55,7 +78,6 @@ class HeadHalf(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         fit = self.fit
-        # Each step is taken only if needed, because workers run a head of nothing but linear layers faster.
         x = features if len(fit.shape) == 1 else features.reshape(features.shape[0], *fit.shape)
         if fit.in_place or fit.dtype != torch.float32:
             x = x.to(fit.dtype, copy=True)
@@ -86,24 +108,27 @@ def run(module: nn.Module, role: str, x: Tensor) -> Any:
     return _call(module, role, x.clone())
 
 
-def fit(extractor: nn.Module, head: nn.Module, batch: Tensor, labels: int) -> tuple[ExtractorHalf, HeadHalf]:
-    """Find which tensor passes between the halves and which holds the scores, by running them on `batch`."""
-    returned = run(extractor, "extractor", batch)
+def fit(
+    extractor: nn.Module, front: nn.Module, heads: Sequence[tuple[nn.Module, Expectation]], batch: Tensor
+) -> tuple[ExtractorHalf, list[HeadHalf]]:
+    """Find which tensor passes between the halves and which holds each head's scores, by running them on `batch`."""
+    first, others = front(batch)
+    returned = _call(extractor, "extractor", first, **others)
     candidates = _row_tensors(returned, len(batch))
     if not candidates:
         raise InputError(
             f"The extractor must return a tensor with a row for each row of its input. "
             f"For {len(batch)} rows it returns {_describe(returned)}."
         )
-    if not isinstance(returned, Tensor) and _accepts(head, returned):
+    if not isinstance(returned, Tensor) and any(_accepts(head, returned) for head, _ in heads):
         raise InputError(
             f"The head takes the extractor's whole {type(returned).__name__}, but only one tensor can be sent. "
             "Make the extractor return just what the head needs, joined with torch.cat if that is several tensors."
         )
-    fitting: dict[Place, HeadHalf] = {}
+    fitting: dict[Place, list[HeadHalf]] = {}
     for place, features in candidates.items():
         try:
-            fitting[place] = _fit_head(head, features, labels)
+            fitting[place] = [_fit_head(head, features, expectation).eval() for head, expectation in heads]
         except InputError:
             if len(candidates) == 1:
                 raise
@@ -112,37 +137,31 @@ def fit(extractor: nn.Module, head: nn.Module, batch: Tensor, labels: int) -> tu
             f"The extractor returns {_describe(returned)}, and the head fits {len(fitting) or 'none'} of these. "
             "Make the extractor return the one tensor that the head takes."
         )
-    [(place, head_half)] = fitting.items()
+    [(place, head_halves)] = fitting.items()
     if len(candidates) > 1:
         progress.say(f"The features are the extractor's output{_name(place)}, the only one that fits the head.")
-    return ExtractorHalf(extractor, place).eval(), head_half.eval()
+    return ExtractorHalf(extractor, front, place).eval(), head_halves
 
 
-def _fit_head(head: nn.Module, features: Tensor, labels: int) -> HeadHalf:
+def _fit_head(head: nn.Module, features: Tensor, expectation: Expectation) -> HeadHalf:
     given = features.clone()
     returned = _call(head, "head", given)
     in_place = given._version > 0
-    widths = (1, 2) if labels == 2 else (labels,)
-    places = [
-        place
-        for place, x in _row_tensors(returned, len(features)).items()
-        if x.is_floating_point() and x[0].squeeze().ndim <= 1 and x[0].numel() in widths
-    ]
+    tensors = _row_tensors(returned, len(features))
+    places = [place for place, x in tensors.items() if expectation.is_met_by(x[0])]
     places = [place for place in places if place == ("logits",)] or places
     if not places:
-        raise InputError(
-            f"For {len(features)} rows the head returns {_describe(returned)}, but there are {labels} labels. "
-            "It must return a logit or a probability for each row and label, or one for each row if there are two."
-        )
+        raise InputError(f"For {len(features)} rows the head returns {_describe(returned)}{expectation.fault}")
     if len(places) > 1:
         raise InputError(f"The head returns {_describe(returned)}. Make it return only the tensor to be served.")
-    return HeadHalf(head, HeadFit(tuple(features.shape[1:]), features.dtype, in_place, places[0]))
+    output_shape = tuple(tensors[places[0]].shape[1:])
+    return HeadHalf(head, HeadFit(tuple(features.shape[1:]), features.dtype, in_place, places[0], output_shape))
 
 
-def _call(module: nn.Module, role: str, x: Tensor) -> Any:
+def _call(module: nn.Module, role: str, x: Tensor, /, **others: Tensor) -> Any:
     try:
         with torch.no_grad():
-            return module(x)
+            return module(x, **others)
     except Exception as error:  # the user's own code runs here, and may raise anything
         raise InputError(f"The {role} fails on input of shape {list(x.shape)}: {cause(error)}") from None
 

@@ -65,19 +65,24 @@ class ImageBackbone(nn.Module):
 def build(model: nn.Module, files: ModelFiles, size: int | None) -> tuple[ImageBackbone, resize.Recipe]:
     """The backbone, and how to resize photos for it. `size` replaces the longer side that its processor gives."""
     processor = transformers.AutoImageProcessor.from_pretrained(files.name, **files.options)
-    recipe = _recipe(processor)
-    colours = ColourScaling(processor)
-    if recipe is None or not _agrees(processor, recipe, colours):
+    if (prepared := preparation(processor)) is None:
         raise InputError(
             f"The processor of {files.name} prepares images in a way that an extractor cannot repeat. Choose a "
             "backbone that stretches or crops every image to one size, with a nearest, bilinear or bicubic filter."
         )
+    recipe, colours = prepared
     options = {}
     if size and size != max(recipe.crop):
         recipe = recipe.scaled(size)
         if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
             options["interpolate_pos_encoding"] = True
     return ImageBackbone(model, colours, options), recipe
+
+
+def preparation(processor: Any) -> tuple[resize.Recipe, ColourScaling] | None:
+    """What the processor does to a photo, or None if an extractor cannot repeat it."""
+    recipe, colours = _recipe(processor), ColourScaling(processor)
+    return (recipe, colours) if recipe and _agrees(processor, recipe, colours) else None
 
 
 def _process(processor: Any, image: Image.Image) -> Tensor:
