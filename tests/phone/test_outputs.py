@@ -160,7 +160,6 @@ def test_the_page_shows_every_kind_from_one_job(page, live, model):
     expect(page.locator(".answer").last).to_contain_text("The first 12 of 900 numbers.")
     expect(page.locator("#sent")).to_have_text(re.compile("^8 bytes"))
     assert [len(request.post_data_buffer) for request in sent] == [8]
-    page.screenshot(path="/tmp/outputs-page.png", full_page=True)
 
 
 def test_the_devices_own_scores_apply_within_several_heads(built, live, coded_release, tmp_path):
