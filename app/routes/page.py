@@ -9,7 +9,7 @@ routes = Blueprint("page", __name__)
 BUILD = Path(__file__).parents[1] / "page_build"
 # The browser itself refuses any request to another host, and any script that a label might smuggle in.
 POLICY = (
-    "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; "
+    "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; media-src blob:; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 HOW_TO_GET = (

@@ -10,7 +10,7 @@ import { typedNumber, typedNumbers } from "./numbers.js";
 import type { Panel, PanelEvents } from "./panel.js";
 import { forThisTab } from "./saved.js";
 
-type TypedInput = Exclude<Input, { kind: "image" }>;
+type TypedInput = Exclude<Input, { kind: "image" | "audio" }>;
 
 interface Field {
   label: string;

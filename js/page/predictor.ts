@@ -8,6 +8,7 @@ import { openForm } from "./form.js";
 import { VersionChanged } from "./messages.js";
 import { Pad } from "./pad.js";
 import type { Panel, Reading } from "./panel.js";
+import { SoundPanel } from "./sound.js";
 import { clearStatus, showBusy, showError, showNotice } from "./status.js";
 import * as view from "./view.js";
 
@@ -58,6 +59,7 @@ export class Predictor {
   private openPanel(): Panel {
     const { input, model } = this;
     const events = { onChange: () => this.withdraw(), onSubmit: () => void this.predict() };
+    if (input.kind === "audio") return new SoundPanel(model.name, input, events);
     return input.kind === "image" ? new Pad(model.name, input, events) : openForm(model.name, input, events);
   }
 

@@ -2,6 +2,7 @@ export { Client, type ClientOptions, type ModelOptions, type TokenOptions } from
 export type { Demands } from "./demands.js";
 export { CutlayerError, FormatError, InputError, JobError, ServiceError, TrustError, WaitTimeout } from "./errors.js";
 export type { Extractor, Runtime } from "./extractor.js";
+export type { Sound } from "./inputs/audio.js";
 export type { Sample } from "./inputs/feeds.js";
 export type { Pixels } from "./inputs/image.js";
 export type { Job, JobDocument } from "./job.js";

@@ -25,6 +25,14 @@ export const manifestSchema = v.object({
     v.object({ kind: v.literal("array"), shape: v.array(size), dtype: v.optional(dtype, "float32") }),
     v.object({ kind: v.literal("window"), length: size, stride: size, channels: some(v.string()) }),
     v.object({ kind: v.literal("image"), height: size, width: size, drawing: v.nullish(v.string()) }),
+    v.object({
+      kind: v.literal("audio"),
+      rate: whole(1000, 384_000),
+      length: size,
+      least_rate: v.optional(whole(0, 384_000), 0),
+      shortest: v.optional(whole(0, 2 ** 24), 0),
+      steady: v.optional(v.boolean(), false),
+    }),
     v.object({ kind: v.literal("text"), max_tokens: size }),
     v.object({
       kind: v.literal("table"),

@@ -10,7 +10,7 @@ from tests.support.service import HTTP, free_port, until
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
-    return {name: kinds.trained(tmp_path_factory, name) for name in ("digits", "sensor", "table", "text")}
+    return {name: kinds.trained(tmp_path_factory, name) for name in kinds.NAMES}
 
 
 @pytest.fixture(scope="session")

@@ -34,16 +34,19 @@ const client = (options) => new cutlayer.Client({ ...given, runtime, ...options 
 LIBRARY = """
 import * as runtime from "onnxruntime-web/wasm";
 import * as cutlayer from "./src/index.ts";
+import { clip } from "./src/inputs/audio.ts";
 import { pixels } from "./src/inputs/image.ts";
 runtime.env.wasm.numThreads = 1;
 const blob = (text) => new Blob([Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0))]);
-Object.assign(window, { runtime, cutlayer, pixels, blob });
+Object.assign(window, { runtime, cutlayer, clip, pixels, blob });
 """
 PIXELS = """({input, file}) => pixels(input, blob(file)).then(
     ({shape, data}) => ({shape, data: [...data]}), ({name, message}) => ({error: name, message}))"""
-LABELS = """async ({name, samples, ...options}) => {
+CLIP = """({input, file}) => clip(input, blob(file)).then(
+    ({data}) => ({data: [...data]}), ({name, message}) => ({error: name, message}))"""
+LABELS = """async ({name, samples, files, ...options}) => {
     const model = await new cutlayer.Client({...options, runtime}).model(name);
-    return (await model.predictMany(name === "digits" ? samples.map(blob) : samples)).map(({label}) => label);
+    return (await model.predictMany(files ? samples.map(blob) : samples)).map(({label}) => label);
 }"""
 
 

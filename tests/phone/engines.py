@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.phone import webdriver
-from tests.phone.devices import LABELS, PIXELS, local, saved
+from tests.phone import kinds, webdriver
+from tests.phone.devices import CLIP, LABELS, PIXELS, local
 from tests.support.service import ROOT
 
 IMAGES = json.loads((ROOT / "tests/vectors/images.json").read_bytes())
+SOUNDS = json.loads((ROOT / "tests/vectors/sounds.json").read_bytes())
 
 
 @pytest.fixture(scope="module", params=["firefox", "webkit"])
@@ -45,12 +46,20 @@ def test_the_vectors_for_images(app, case):
         np.testing.assert_allclose(got["data"], list(b64decode(case["pixels"])), atol=case["tolerance"])
 
 
-@pytest.mark.parametrize("name", ["digits", "sensor", "table", "text"])
+@pytest.mark.parametrize("case", SOUNDS, ids=lambda case: case["name"])
+def test_the_vectors_for_sound(app, case):
+    got = app.evaluate(CLIP, case)
+    assert got.get("error") == case.get("error")
+    if "clip" in case:
+        np.testing.assert_allclose(got["data"], np.frombuffer(b64decode(case["clip"]), "<f4"), atol=case["tolerance"])
+
+
+@pytest.mark.parametrize("name", kinds.NAMES)
 def test_the_browser_and_python_agree(app, service, access, trained, name):
     samples = trained[name].samples[:300]
     expected = [result.label for result in service.client().model(name).predict_many(samples)]
-    given = [saved(Image.fromarray(x), "PNG") for x in samples] if name == "digits" else samples
-    assert app.evaluate(LABELS, {"name": name, "samples": given, **access, "url": local(access["url"])}) == expected
+    given = {"name": name, **kinds.for_browser(samples), **access, "url": local(access["url"])}
+    assert app.evaluate(LABELS, given) == expected
 
 
 def test_the_page_takes_a_drawing_a_photo_and_a_row(engine, service, trained, tmp_path):
@@ -66,6 +75,22 @@ def test_the_page_takes_a_drawing_a_photo_and_a_row(engine, service, trained, tm
     engine.call("/refresh")
     engine.click("#form:not([hidden]) button")
     assert engine.text(".label") == "=1+1"
+
+
+def test_the_page_takes_a_sound_file(engine, service, trained, tmp_path):
+    visit(engine, service, "sound")
+    (tmp_path / "sound.mp3").write_bytes(trained["sound"].samples[1])
+    engine.type("#sound-file", str(tmp_path / "sound.mp3"))
+    assert engine.text("#error:not([hidden]), .label") == trained["sound"].labels[1]
+
+
+def test_firefox_records_and_its_made_up_microphone_is_heard_to_be_a_steady_tone(service):
+    with webdriver.firefox(
+        {"media.navigator.streams.fake": True, "media.navigator.permission.disabled": True}
+    ) as browser:
+        visit(browser, service, "sound")
+        browser.click("#record")
+        assert "only steady noise" in browser.text("#error:not([hidden]), .label")
 
 
 def test_firefox_that_resists_fingerprinting_is_told_so(service, trained, tmp_path):

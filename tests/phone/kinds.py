@@ -2,24 +2,54 @@
 
 import csv
 import fcntl
+import itertools
 import os
+from base64 import b64encode
 from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from PIL import Image
 
 from cutlayer.formats.bundle import Bundle
 from cutlayer.formats.release import Release
+from tests.phone.devices import saved
+from tests.support import sounds
 from tests.support.service import ROOT
 
 MARKUP = "<img src=x onerror=alert(1)>"
+NAMES = ("digits", "sensor", "table", "text", "sound")
+SOUND_FILES = [
+    (16_000, "WAV"),
+    (44_100, "MP3"),
+    (22_050, "FLAC"),
+    (44_100, "OGG"),
+    (48_000, "OGG", "OPUS"),
+    (8000, "WAV", "ULAW"),
+]
 
 
 class Trained(NamedTuple):
     folder: object
     samples: list
     labels: list
+
+
+def for_browser(samples):
+    """The arguments that give these samples to `devices.LABELS`. Pictures and recordings go as files."""
+    if isinstance(samples[0], np.ndarray):
+        return {"samples": [saved(Image.fromarray(x), "PNG") for x in samples], "files": True}
+    if isinstance(samples[0], bytes):
+        return {"samples": [b64encode(file).decode() for file in samples], "files": True}
+    return {"samples": samples, "files": False}
+
+
+def _recordings(kinds, random):
+    """A file for each of these kinds of sound, in each usual format by turns."""
+    for kind, (rate, *form) in zip(kinds, itertools.cycle(SOUND_FILES)):
+        x = sounds.in_a_room(sounds.sound(kind, random, rate), random, rate, *random.uniform(0, 0.3, 2))
+        yield sounds.saved(x, rate, *form)
 
 
 def _table(path, **columns):
@@ -67,12 +97,17 @@ def trained(tmp_path_factory, name):
     texts = [" ".join([["good", "bad"][k]] * 3 + list(random.choice(filler, random.integers(1, 6)))) for k in kind]
     records = [dict(zip(rows, values, strict=True)) for values in zip(*rows.values(), strict=True)]
 
+    sweeps = np.array(["rising", "falling"])
+
     def make(folder):
         from cutlayer.cli.demo_steps import train_digits
         from cutlayer.training import train
 
         if name == "digits":
             train_digits(folder)
+            return
+        if name == "sound":
+            train(sounds.write_classes(folder / "data", sweeps, 50), out=folder / "release", bits=1, epochs=40)
             return
         data, options = folder / "data.npz", {}
         if name == "sensor":
@@ -85,8 +120,10 @@ def trained(tmp_path_factory, name):
             options = {"kind": "text", "backbone": _encoder(folder / "encoder")}
         train(data, label="y", out=folder / "release", bits=1, **options)
 
-    samples = {"digits": list(images), "sensor": windows.tolist(), "table": records, "text": texts}[name]
     release = once(tmp_path_factory, name, make) / "release"
+    if name == "sound":
+        return Trained(release, list(_recordings(sweeps[kind], random)), sweeps[kind].tolist())
+    samples = {"digits": list(images), "sensor": windows.tolist(), "table": records, "text": texts}[name]
     return Trained(release, samples, (parity if name == "digits" else labels).tolist())
 
 

@@ -11,7 +11,8 @@ from PIL import Image
 
 from cutlayer.device.inputs import image
 from cutlayer.formats.inputs import ImageInput
-from tests.phone.devices import LABELS, PIXELS, saved
+from tests.phone.devices import CLIP, LABELS, PIXELS, saved
+from tests.phone.kinds import for_browser
 from tests.support.service import ROOT, until
 
 
@@ -33,6 +34,15 @@ def test_the_vectors_for_images(app):
         assert (got.get("error"), got.get("shape")) == (case.get("error"), case.get("shape")), case["name"]
         if "pixels" in case:
             expected = list(b64decode(case["pixels"]))
+            np.testing.assert_allclose(got["data"], expected, atol=case["tolerance"], err_msg=case["name"])
+
+
+def test_the_vectors_for_sound(app):
+    for case in json.loads((ROOT / "tests/vectors/sounds.json").read_bytes()):
+        got = app.evaluate(CLIP, case)
+        assert got.get("error") == case.get("error"), case["name"]
+        if "clip" in case:
+            expected = np.frombuffer(b64decode(case["clip"]), "<f4")
             np.testing.assert_allclose(got["data"], expected, atol=case["tolerance"], err_msg=case["name"])
 
 
@@ -59,8 +69,7 @@ def test_the_browser_and_python_agree_on_every_kind_of_input(app, service, acces
         samples = release.samples[:100]
         expected = [result.label for result in service.client().model(name).predict_many(samples)]
         assert len(set(expected)) == 2
-        given = [saved(Image.fromarray(x), "PNG") for x in samples] if name == "digits" else samples
-        assert app.evaluate(LABELS, {"name": name, "samples": given, **access}) == expected, name
+        assert app.evaluate(LABELS, {"name": name, **for_browser(samples), **access}) == expected, name
 
 
 def test_a_reopened_page_extracts_offline(app, service, access, trained):

@@ -80,6 +80,13 @@ def test_inputs(case):
         np.testing.assert_array_equal(np.array(x, float), np.array(case["expected"], float), strict=True)
 
 
+@each("sounds")
+def test_sounds(case):
+    with outcome(case):
+        clip = Feeder(msgspec.convert(case["input"], Input)).prepare(b64decode(case["file"]))
+        np.testing.assert_allclose(clip, np.frombuffer(b64decode(case["clip"]), "<f4"), atol=case["tolerance"])
+
+
 @each("images")
 def test_images(case):
     with outcome(case):

@@ -16,7 +16,7 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from onnx import TensorProto, helper
 
-from tests.vectors import make_inputs
+from tests.vectors import make_inputs, make_sounds
 from tests.vectors.make_inputs import b64
 
 CODES = {"dim": 3, "dtype": "uint8", "levels": 4}
@@ -186,6 +186,15 @@ def webhooks():
 if __name__ == "__main__":
     folder = Path(__file__).parent
     (folder / "tokenizer.json").write_text(make_inputs.tokenizer().to_str() + "\n")
-    for make in (features, bundles, scores, statements, webhooks, make_inputs.inputs, make_inputs.images):
+    for make in (
+        features,
+        bundles,
+        scores,
+        statements,
+        webhooks,
+        make_inputs.inputs,
+        make_inputs.images,
+        make_sounds.sounds,
+    ):
         lines = ",\n".join(json.dumps(case, allow_nan=False) for case in make())
         (folder / f"{make.__name__}.json").write_text(f"[\n{lines}\n]\n")

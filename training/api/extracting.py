@@ -30,7 +30,7 @@ def extract(release: str | Path, data: str | Path) -> Array:
     """
     opened, path = Release.open(release), Path(data)
     extractor = Extractor(Bundle.read(opened.bundle()))
-    if path.is_file() and path.suffix.lower() not in (".npz", *table_files.SUFFIXES):
+    if path.is_file() and path.suffix.lower() not in (".npz", ".zip", *table_files.SUFFIXES):
         samples = feeds.read(extractor.input, path)
         for note in samples.notes:
             progress.say(note)

@@ -48,7 +48,7 @@ def read(paths: list[Path], table: Table, columns: Columns, spec: Input | None) 
             refused[reason].append(row)
     notes = [
         f"Left out {counted(len(rows), 'recording')}, since a device refuses one that {reason}: "
-        f"{listed((f'{paths[row].parent.name}/{paths[row].name}' for row in rows), 5)}."
+        f"{listed(f'{paths[row].parent.name}/{paths[row].name}' for row in rows)}."
         for reason, rows in refused.items()
     ]
     kept = np.setdiff1d(np.arange(len(paths)), [row for rows in refused.values() for row in rows]).astype(int)

@@ -17,7 +17,7 @@ _FAINT = 0.5
 
 
 class JitterSound(Jitter):
-    """Moves a sound in time, and changes its speed, its tone, its bandwidth and the noise behind it.
+    """Moves a sound in time, and changes its speed, its tone, its distortion, its bandwidth and the noise behind it.
 
     Data sets are often trimmed and clean, and a phone's recordings are neither. So a sound is moved, and given noise,
     even at a strength of 0. It is not moved in pitch, which may be the label.
@@ -39,6 +39,10 @@ class JitterSound(Jitter):
             return x
         scale = spectrogram.DECIBELS / 10 * math.log(10)
         power = torch.expm1(self._moved(x) * scale) * self._curve(x, 6 * self.strength)
+        # A microphone that is overdriven spreads the loudest frames over all pitches.
+        loudness = power.sum(2, keepdim=True)
+        spread = loudness.square() / (loudness.amax(3, keepdim=True) + 1e-9) / 10 ** (1.8 + 1.5 * _uniform(x))
+        power = power + spread * self._curve(x, 6) * (_uniform(x) < 0.3 * self.strength)
         noise_decibels = -12 - 48 * _uniform(x)
         noise = power.amax((2, 3), keepdim=True) * 10 ** (noise_decibels / 10) * self._curve(x, 10) / 4
         power = power + noise * (0.6 * torch.randn_like(x)).exp() * (_uniform(x) < 0.6)
@@ -94,5 +98,5 @@ def room_noises(spec: AudioInput, count: int = 96) -> list[tuple[Array, int]]:
         steps = spec.length if spec.steady else int(spec.length * rng.uniform(0.6, 0.9))
         pitches = np.fft.rfftfreq(steps, 1 / spec.rate)
         noise = np.fft.irfft(np.fft.rfft(rng.normal(size=steps)) / pitches.clip(min=20) ** slope, steps)
-        noises.append((0.01 * noise / noise.std(), spec.rate))
+        noises.append((0.02 * noise / noise.std(), spec.rate))
     return noises

@@ -43,7 +43,7 @@ def read(sample: Any) -> tuple[Array, int]:
     is_file = isinstance(sample, str | os.PathLike | bytes)
     x, rate = _decode(sample) if is_file else _from_pair(sample)
     _check_size(sample, *x.shape, rate)
-    if not len(x):
+    if not x.size:
         return np.empty(0, np.float32), rate
     if not np.abs(x).max() <= _LARGEST_SAMPLE:
         raise InputError(
@@ -57,7 +57,7 @@ def read(sample: Any) -> tuple[Array, int]:
 def check_rate(spec: AudioInput, rate: int) -> None:
     if rate < spec.least_rate:
         raise loudness.Unsuitable(
-            f"was recorded at {rate:,} Hz, so it lacks the high pitches that this model listens to",
+            f"was made at {rate:,} Hz, so it lacks the high pitches that this model listens to",
             f"Record at {spec.least_rate:,} Hz or more.",
         )
 
@@ -73,7 +73,7 @@ def _decode(sample: str | os.PathLike[str] | bytes) -> tuple[Array, int]:
     import soundfile
 
     try:
-        # Given a name, the library would trust its ending and hide why a file does not open.
+        # Given a name, the library would not say why a file does not open.
         source = io.BytesIO(sample) if isinstance(sample, bytes) else Path(sample).open("rb")  # noqa: SIM115
         with source, soundfile.SoundFile(source) as file:
             _check_size(sample, file.frames, file.channels, file.samplerate)

@@ -11,6 +11,8 @@ from cutlayer.formats.inputs import AudioInput
 FRAMES_PER_SECOND = 50
 # 80 dB under full scale, which is a few steps of 16-bit sound.
 _SILENT = 1e-4
+# 46 dB under full scale. A microphone in a quiet room stays below this.
+_FAINT = 0.005
 # A recording whose peak is not this many times its background is steady.
 _STANDS_OUT = 3
 # The part that the model hears must hold this share of all the sound.
@@ -64,8 +66,9 @@ def locate(spec: AudioInput, levels: Array) -> int:
         raise Unsuitable("is silent", "Check the microphone, and record again.")
     if loud_frames(levels) * frame < spec.shortest:
         raise Unsuitable(f"holds under {spec.shortest / spec.rate:.2f} seconds of sound", "Record the whole sound.")
-    fills_the_clip = np.count_nonzero(levels > _SILENT) >= window
-    if not spec.steady and fills_the_clip and levels.max() < _STANDS_OUT * background(levels):
+    # A word that was trimmed closely can be steady too, but it is brief and not faint.
+    may_be_noise = np.count_nonzero(levels > _SILENT) >= window or levels.max() < _FAINT
+    if not spec.steady and may_be_noise and levels.max() < _STANDS_OUT * background(levels):
         raise Unsuitable("holds only steady noise", "Record again, closer to the sound.")
     if len(levels) <= window:
         return 0

@@ -3,6 +3,7 @@
 import type { Input } from "../manifest.js";
 import { type Feeds, stack, type Tensor } from "../tensor.js";
 import { array, type Numbers, window } from "./arrays.js";
+import { clip, type Sound } from "./audio.js";
 import { type Pixels, pixels } from "./image.js";
 import { type Row, row } from "./rows.js";
 
@@ -12,8 +13,14 @@ interface Drawable {
   readonly height: number;
 }
 
-/** An array, a sensor window, an image, a text or a table's row. */
-export type Sample = Numbers | Pixels | Blob | ArrayBuffer | Drawable | string | Row;
+/** Web Audio's AudioBuffer, for programs that are compiled without the browser's types. */
+interface SoundBuffer {
+  readonly sampleRate: number;
+  getChannelData(channel: number): Float32Array;
+}
+
+/** An array, a sensor window, an image, a recording, a text or a table's row. */
+export type Sample = Numbers | Pixels | Blob | ArrayBuffer | Drawable | Sound | SoundBuffer | string | Row;
 export type Prepare = (sample: unknown) => Tensor | Promise<Tensor>;
 
 const BATCH_ROWS = 64;
@@ -31,6 +38,8 @@ export async function preparer(spec: Input, tokenizer?: Uint8Array): Promise<Pre
       return (sample) => row(spec, sample);
     case "image":
       return (sample) => pixels(spec, sample);
+    case "audio":
+      return (sample) => clip(spec, sample);
     case "text":
       return (await import("./text.js")).tokenizer(spec, tokenizer);
   }
