@@ -12,11 +12,15 @@ from typing import IO, TYPE_CHECKING, Annotated, Any, NamedTuple
 import msgspec
 import typer
 
-from cutlayer.cli.common import Json
+from cutlayer.cli.common import Json, report
+from cutlayer.cli.session import clean_up_on_signals
 from cutlayer.errors import InputError
 from cutlayer.terminal import printable
 
 if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from cutlayer.cli.bulk import results_file
     from cutlayer.client import Model
     from cutlayer.formats.outputs import Result
 
@@ -53,35 +57,94 @@ def _naming_the_file(model: "Model", unanswered: Iterable[Origin]) -> Iterator[N
 @commands.command()
 def predict(
     name: Annotated[str, typer.Argument(help="The model.")],
-    files: Annotated[list[Path], typer.Argument(help="Images, arrays, tables, recordings or lines of text.")],
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILES...", help="Images, sounds, arrays, tables or lines of text, or folders of them."),
+    ],
     head: Annotated[list[str] | None, typer.Option(help="The head that answers. Repeat it for several.")] = None,
-    top_k: Annotated[int, typer.Option(min=1, help="How many labels each result ranks.")] = 5,
+    top_k: Annotated[
+        int | None, typer.Option(min=1, help="How many labels each result ranks: 5, or with --out 1.")
+    ] = None,
     max_bits: Annotated[float | None, typer.Option(help="Refuse an extractor that sends more bits a sample.")] = None,
     require_verdict: Annotated[
         list[str] | None, typer.Option(help="Refuse an extractor whose audit had another verdict. Repeats.")
     ] = None,
-    timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait for each job.")] = 30,
+    timeout: Annotated[
+        float | None, typer.Option(min=0, help="Seconds to wait for each job: 30, or with --out 600.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Write a CSV file, at bulk priority. It goes on past bad rows, and after an interruption."),
+    ] = None,
+    ids: Annotated[
+        list[str] | None,
+        typer.Option("--id", help="A column to keep in --out. Repeats. By default, those named like id or order_id."),
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Start --out anew, even if it exists.")] = False,
     as_json: Json = False,
 ) -> None:
     """Extract features here and have the server answer. Reads CUTLAYER_URL, CUTLAYER_KEY and CUTLAYER_PUBLISHER."""
+    from cutlayer.client import Client
+
+    if out is None and (ids or overwrite):
+        raise InputError("--id and --overwrite are for a file of results. Add --out results.csv.")
+    if out is not None and (out.suffix.lower() != ".csv" or out.is_dir()):
+        raise InputError(f"--out writes a CSV file, so it needs a name such as results.csv, and not {out}.")
+    files, heads = _files_in(paths), list(dict.fromkeys(head)) if head else None
+    client = Client(
+        max_bits=max_bits, require_verdict=require_verdict or None, timeout=30 if timeout is None else timeout
+    )
+    model = client.model(name)
+    if out is None:
+        _print_results(model, files, heads, top_k or 5, as_json)
+        return
+
+    from cutlayer.cli.bulk.run import BulkRun, Options
+
+    # Bulk jobs let others go first, so on a busy service they wait for longer.
+    options = Options(heads, top_k or 1, list(dict.fromkeys(ids or ())), 600 if timeout is None else timeout, overwrite)
+    clean_up_on_signals()
+    with _progress_bar(quiet=False) as bar:
+        task = bar.add_task("Predicting", total=1)
+        done = BulkRun(model, files, out, options).run(lambda share: bar.update(task, completed=share))
+    _summarise(out, done, as_json)
+
+
+def _files_in(paths: list[Path]) -> list[Path]:
+    from cutlayer.device.inputs.folders import files_under
+
+    if missing := [str(path) for path in paths if not (path.is_file() or path.is_dir())]:
+        raise InputError(f"There is no such file: {', '.join(missing[:5])}.")
+    files = [file for path in paths for file in (files_under(path) if path.is_dir() else [path])]
+    if not files:
+        raise InputError(f"{paths[0]} holds no files.")
+    return files
+
+
+def _progress_bar(quiet: bool) -> "Progress":
     from rich.console import Console
     from rich.progress import Progress
 
-    from cutlayer.client import Client
+    hidden = quiet or not sys.stderr.isatty()
+    return Progress(console=Console(stderr=True), transient=True, disable=hidden, redirect_stdout=False)
 
-    if folder := next(filter(Path.is_dir, files), None):
-        raise InputError(f"{folder} is a folder. Name the files in it: {folder / '*'}")
-    if missing := [str(file) for file in files if not file.is_file()]:
-        raise InputError(f"There is no such file: {', '.join(missing[:5])}.")
-    model = Client(max_bits=max_bits, require_verdict=require_verdict or None, timeout=timeout).model(name)
-    heads = list(dict.fromkeys(head)) if head else None
 
-    # Results on a terminal show progress by themselves.
-    quiet = not sys.stderr.isatty() or (sys.stdout.isatty() and not as_json)
-    progress = Progress(console=Console(stderr=True), transient=True, disable=quiet, redirect_stdout=False)
+def _summarise(out: Path, done: "results_file.Progress", as_json: bool) -> None:
+    answered = sum(done.answered.values())
+    if not answered:
+        raise InputError(f'No sample got an answer. The column "error" of {out} says why.')
+    text = f"Wrote {out}: {answered:,} answered, {done.errors:,} with an error."
+    if len(done.answered) > 1:
+        counts = ", ".join(f"{count:,} by version {version}" for version, count in sorted(done.answered.items()))
+        text += f'\nSeveral versions answered, as under a canary: {counts}. The column "version" says which.'
+    report({"out": str(out), "answered": answered, "errors": done.errors, "versions": done.answered}, text, as_json)
+
+
+def _print_results(model: "Model", files: list[Path], heads: list[str] | None, top_k: int, as_json: bool) -> None:
     # JSON waits in a file, so that a run that fails prints none of it and a long run holds none of it in memory.
     with tempfile.TemporaryFile("w+", encoding="utf-8") as documents:
-        with progress:
+        # Results on a terminal show progress by themselves.
+        with _progress_bar(quiet=sys.stdout.isatty() and not as_json) as progress:
             bar = progress.add_task("Predicting", total=len(files))
             for origin, answer in _answers(model, files, heads, top_k):
                 progress.advance(bar, 1 / origin.samples_in_file)

@@ -14,9 +14,19 @@ from cutlayer.formats.statement import Signed
 
 
 class OfferedOutput(msgspec.Struct, frozen=True):
-    """What one row's result from a head counts toward a job's limit, besides the labels that `top_k` ranks."""
+    """What a head answers with.
 
+    Attributes:
+        kind: `class`, `tags`, `numbers` or `match`.
+        size: What one row's result counts toward a job's limit, besides the labels that `top_k` ranks.
+        shape: For numbers, the shape of a result's `values`.
+        names: For numbers, what each one is, if they have names.
+    """
+
+    kind: str = "class"
     size: int = 0
+    shape: tuple[int, ...] = ()
+    names: tuple[str, ...] = ()
 
 
 class Offer(Signed, frozen=True):

@@ -79,6 +79,15 @@ class Model:
         """The signed number that rises each time a version is made current. `min_sequence` pins it."""
         return self._loaded.statement.sequence
 
+    @property
+    def release(self) -> str:
+        """The signed hash of the current version's release, which covers its extractor and every head."""
+        return self._loaded.statement.release
+
+    def output(self, head: str | None = None) -> OfferedOutput:
+        """What the server says that a head answers with. By default, the model's first."""
+        return self._loaded.offer.outputs.get(head or next(iter(self.heads), ""), OfferedOutput())
+
     def refresh(self) -> None:
         """Take up the model's newest extractor. Raises the errors of `Client.model`."""
         with self._lock:
@@ -153,7 +162,7 @@ class Model:
             WaitTimeout: A job's results did not come in time.
         """
         options = {"head": head, "heads": _names(heads), "top_k": top_k, "priority": priority}
-        rows = self._job_rows(options["heads"] or [head], top_k)
+        rows = self.job_rows(options["heads"] or [head], top_k)
         pending: deque[Future[list[Result]]] = deque()
         with ThreadPoolExecutor(JOBS_IN_FLIGHT) as threads:
             for chunk in _chunks(_several(samples), rows):
@@ -206,10 +215,9 @@ class Model:
         job, _ = self._send(kept, options, idempotency_key, None, wait=False)
         return job
 
-    def _job_rows(self, heads: Sequence[str | None], top_k: int) -> int:
+    def job_rows(self, heads: Sequence[str | None] | None, top_k: int) -> int:
         """The most rows for one job, so that neither its features nor its results are too large."""
-        outputs, default = self._loaded.offer.outputs, next(iter(self.heads), "")
-        size = sum(top_k + outputs.get(head or default, OfferedOutput()).size for head in heads)
+        size = sum(top_k + self.output(head).size for head in heads or [None])
         return max(1, min(JOB_ROWS, JOB_BYTES // self.extractor.features.row_bytes, MAX_JOB_SCORES // max(size, 1)))
 
     def _results(self, samples: Samples, options: dict[str, Any], timeout: float | None) -> list[Result]:

@@ -246,7 +246,6 @@ def test_predict_on_the_command_line(live, coded_release, tmp_path):
     for words, change, cause in [
         (["nope", one], {}, 'no model "nope"'),
         (["coded", tmp_path / "gone.npy"], {}, "no such file"),
-        (["coded", tmp_path], {}, "is a folder"),
         (["coded", one, tmp_path / "nan.npy", one], {}, "nan.npy:1: The sample holds NaN"),
         (["m", one], {}, "shape"),
         (["coded", one], {"CUTLAYER_KEY": ""}, "CUTLAYER_KEY"),

@@ -1,12 +1,12 @@
 """Reads a folder of images or recordings, whose labels are in a table beside them or are its subfolders' names."""
 
-import os
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from cutlayer.device.inputs.folders import files_under
 from cutlayer.device.inputs.tables import table_files
 from cutlayer.device.inputs.tables.table import Table
 from cutlayer.device.inputs.wording import counted, listed
@@ -20,12 +20,10 @@ from cutlayer.training.data.media import Medium
 from cutlayer.training.data.roles import mentioned_part, resolve
 
 _TABLE_NAMES = ("labels", "metadata")
-# Besides names with a leading dot, these are what Macs, Windows and network drives add to a folder.
-_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "@Recycle", "#recycle", "$RECYCLE.BIN", "System Volume Information")
 
 
 def read(folder: Path, columns: Columns, spec: Input | None) -> Dataset:
-    files = _files(folder)
+    files = files_under(folder)
     medium = media.commonest(files, kind(spec) if spec else columns.kind)
     samples = medium.among(files)
     tables = _label_tables(folder, files, columns)
@@ -46,22 +44,6 @@ def read(folder: Path, columns: Columns, spec: Input | None) -> Dataset:
         names = listed((path.relative_to(folder) for path in others), 5)
         notes.append(f"Left out {_by_suffix(others)}, which are not {medium.noun}s that can be read: {names}.")
     return replace(data, notes=notes)
-
-
-def _files(folder: Path) -> list[Path]:
-    """Every file under the folder, except hidden ones. Archives made on a Mac add those, with the same endings."""
-    files = []
-    for root, folders, names in os.walk(folder, followlinks=True):
-        here = Path(root)
-        # A link back to a folder above would list its files again and again.
-        above = {path.resolve() for path in (here, *here.parents)}
-        folders[:] = [name for name in folders if not _is_hidden(name) and (here / name).resolve() not in above]
-        files += [here / name for name in names if not _is_hidden(name)]
-    return sorted(files, key=lambda path: path.parts)
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith((".", *_SYSTEM_FOLDERS))
 
 
 def _by_suffix(files: list[Path]) -> str:

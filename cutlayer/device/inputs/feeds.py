@@ -70,8 +70,8 @@ class Feeder:
         return {"x": np.stack(batch)}
 
 
-def read(spec: Input, path: Path) -> Samples:
-    """The samples in one file."""
+def read(spec: Input, path: Path, lenient: bool = False) -> Samples:
+    """The samples in one file. If `lenient`, a table's bad row is listed in `faults`, and does not refuse the file."""
     if not path.is_file():
         raise InputError(f"{path} is not a file.")
     suffix = path.suffix.lower()
@@ -86,7 +86,7 @@ def read(spec: Input, path: Path) -> Samples:
     # Loaded late, since the libraries that read tables are slow to import.
     from cutlayer.device.inputs.tables import table_samples
 
-    return table_samples.read(spec, path)
+    return table_samples.read(spec, path, lenient)
 
 
 def _from_array(spec: Input, x: Array, many: bool) -> Sequence[Any]:

@@ -1,5 +1,7 @@
 """The first screen, left open, names each fault. benchmarks/console.py measures how soon."""
 
+import contextlib
+
 import pytest
 
 from tests.small_disk import SmallDisk
@@ -36,5 +38,5 @@ def test_a_full_disk_is_named(page, make_service, tmp_path):
     with SmallDisk(tmp_path / "disk") as disk:
         if not disk.real:
             pytest.skip("This account may not mount a small disk")
-        with (service := make_service(home=disk.folder / "home")).pop_all():
+        with contextlib.closing(make_service(home=disk.folder / "home")) as service:
             watch(page, service, faults.of_the_disk(service, disk))

@@ -5,7 +5,7 @@ The csv module splits the rows. Unlike polars, it tells a short row from empty c
 
 import csv
 import itertools
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +23,7 @@ _SEPARATORS = "\t;,|"
 _NO_SEPARATOR = "\0"
 
 
-def read(path: Path, expected: Collection[str]) -> Table:
+def read(path: Path, expected: Collection[str], lenient: bool) -> Table:
     """The table in a text file. `expected` holds folded names that its header is likely to have."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     file = TextFile(path)
@@ -34,18 +34,22 @@ def read(path: Path, expected: Collection[str]) -> Table:
         raise InputError(f"{path.name} is not valid CSV: {error}.") from None
 
     stray_quote = _find_stray_quote(file, separator, header) if header else None
-    if stray_quote:
-        # Many programs write tabs, or a single column, without quoting. CSV has a standard that requires it.
-        if separator not in ("\t", _NO_SEPARATOR):
-            raise InputError(
-                f"{path.name}, line {stray_quote}: a cell has an unclosed quote, though every line is a whole row. "
-                "Put quotes around that cell, and double each quote inside it."
-            )
+    # Many programs write tabs, or a single column, without quoting. CSV has a standard that requires it.
+    quotes_are_text = bool(stray_quote) and separator in ("\t", _NO_SEPARATOR)
+    if quotes_are_text:
         notes.append(f"Quotes in {path.name} were read as text, because line {stray_quote} has a stray one.")
+    elif stray_quote and not lenient:
+        raise InputError(
+            f"{path.name}, line {stray_quote}: a cell has an unclosed quote, though every line is a whole row. "
+            "Put quotes around that cell, and double each quote inside it."
+        )
 
     long_rows: list[int] = []
-    records = _checked_records(file, separator, quoted=not stray_quote, long_rows=long_rows)
-    table = table_layout.build(path.name, records, expected, separator)
+    if lenient and not quotes_are_text:
+        records = _lenient_records(file, separator, rows_are_lines=bool(stray_quote), long_rows=long_rows)
+    else:
+        records = _checked_records(file, separator, quoted=not quotes_are_text, long_rows=long_rows)
+    table = table_layout.build(path.name, records, expected, separator, lenient)
     if long_rows:
         notes.append(f"In {path.name}, a quoted cell runs over several lines from line {listed(long_rows, 10)}.")
     return replace(table, notes=[*notes, *table.notes])
@@ -111,3 +115,33 @@ def _checked_records(file: TextFile, separator: str, quoted: bool, long_rows: li
     except csv.Error as error:
         place = f"{file.path.name}, line {line}"
         raise InputError(f"{place}: this is not valid CSV ({error}). Look for an unclosed quote.") from None
+
+
+def _lenient_records(file: TextFile, separator: str, rows_are_lines: bool, long_rows: list[int]) -> Iterator[Record]:
+    """As `_checked_records`, but a row that is not valid costs only its first line. The next row starts below that."""
+    unread, put_back = iter(file), deque[str]()
+    taken: list[str] = []
+
+    def take_line() -> str | None:
+        if rows_are_lines and taken:
+            raise csv.Error
+        text = put_back.popleft() if put_back else next(unread, None)
+        if text is not None:
+            taken.append(text)
+        return text
+
+    line = 1
+    while True:
+        try:
+            for cells in csv.reader(iter(take_line, None), delimiter=separator, skipinitialspace=True, strict=True):
+                if len(taken) > 1:
+                    long_rows.append(line)
+                yield Record(line, list(map(str.strip, cells)))
+                line += len(taken)
+                taken.clear()
+            return
+        except csv.Error:
+            yield Record(line, [cell.strip() for cell in taken[0].split(separator)], "a cell has an unclosed quote.")
+            line += 1
+            put_back.extendleft(reversed(taken[1:]))
+            taken.clear()

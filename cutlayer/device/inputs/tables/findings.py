@@ -22,7 +22,7 @@ class Findings:
         if (row := numbers.rewritten) is not None:
             example = f'"{table.texts(name)[row]}" is {numbers.values[row]:.10g}'
             self.add("Read with decimal commas or marks of thousands", f"{name} ({example})")
-        if (missing := np.isnan(numbers.values)).any():
+        if (missing := np.isnan(numbers.values) & ~numbers.unreadable).any():
             spellings = table.texts(name).filter(missing).unique(maintain_order=True)
             written = listed((f'"{cell}"' if cell else "empty" for cell in spellings), 5)
             self.add("Missing numbers", f"{name} ({counted(int(missing.sum()), 'row')}: {written})")
@@ -36,5 +36,5 @@ def number_notes(table: Table, names: list[str]) -> list[str]:
     table = table.with_inputs(names)
     findings = Findings()
     for name in names:
-        findings.add_numbers(table, name, table.parse(name))
+        findings.add_numbers(table, name, table.parse_strictly(name))
     return findings.notes()

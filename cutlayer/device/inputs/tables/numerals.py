@@ -70,10 +70,9 @@ def shown_mark(cells: pl.Series) -> str | None:
     return POINT if for_point >= for_comma else COMMA
 
 
-def first_ambiguous(cells: pl.Series) -> int | None:
-    """The first row that holds an ambiguous number."""
-    found = cells.str.contains(_AMBIGUOUS).arg_true()
-    return int(found[0]) if len(found) else None
+def ambiguous_rows(cells: pl.Series) -> Array:
+    """The rows that hold an ambiguous number."""
+    return cells.str.contains(_AMBIGUOUS).arg_true().to_numpy()
 
 
 def could_be_thousands(cells: pl.Series) -> bool:

@@ -1,7 +1,7 @@
 """A table in memory, kept by column."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -77,6 +77,7 @@ class Table:
         unusable: The columns that could not be read, each with the reason. They are refused only if they are used.
         inputs: The columns that the model takes. Only they can show the decimal mark of another column.
         has_gaps: Whether rows of the file were left out.
+        faults: In a table that is read leniently, what is wrong with each bad row. Otherwise a bad row is an error.
     """
 
     name: str
@@ -88,6 +89,15 @@ class Table:
     unusable: Mapping[str, str] = field(default_factory=dict)
     inputs: Sequence[str] = ()
     has_gaps: bool = False
+    faults: dict[int, str] | None = None
+
+    def refuse(self, rows: Array, cause: Callable[[int], str]) -> None:
+        """Raise for the first of these rows or, in a table that is read leniently, note each one's first fault."""
+        for row in rows.tolist():
+            message = f"{self.place(row)}: {cause(row)}"
+            if self.faults is None:
+                raise InputError(message)
+            self.faults.setdefault(row, message)
 
     def with_inputs(self, names: Sequence[str]) -> "Table":
         """The table as a model that takes these columns reads it."""
@@ -101,13 +111,13 @@ class Table:
         if not self.is_text(name):
             return
         cells = self.texts(name)
-        rows = cells.str.contains(SPREADSHEET_ERROR).arg_true()
-        if rows.is_empty():
-            return
-        place, cell = f'{self.place(rows[0])}: column "{name}"', cells[rows[0]]
-        if cell == UNCALCULATED:
-            raise InputError(f"{place} holds a formula with no result. Open the file in a spreadsheet and save it.")
-        raise InputError(f'{place} holds "{cell}", which is an error. Correct the cell, or empty it.')
+
+        def cause(row: int) -> str:
+            if cells[row] == UNCALCULATED:
+                return f'column "{name}" holds a formula with no result. Open the file in a spreadsheet and save it.'
+            return f'column "{name}" holds "{cells[row]}", which is an error. Correct the cell, or empty it.'
+
+        self.refuse(cells.str.contains(SPREADSHEET_ERROR).arg_true().to_numpy(), cause)
 
     def find(self, name: str) -> str:
         """The table's own spelling of a column's name."""
@@ -171,13 +181,21 @@ class Table:
 
     def parse_strictly(self, name: str) -> numerals.Numbers:
         """A column as numbers. A cell that is neither a number nor missing is an error."""
-        numbers = self.parse(name)
+        try:
+            numbers = self.parse(name)
+        except AmbiguousNumber:
+            if self.faults is None:
+                raise
+            numbers = self._parse_all_but_ambiguous(name)
         if numbers.unreadable.any():
             self.check_cells(name)
-            row = int(numbers.unreadable.argmax())
-            raise InputError(
-                f'{self.place(row)}: column "{name}" holds "{self.texts(name)[row]}", which is not a plain number '
-                "like the others. Correct the cell, or empty it if its value is missing."
+            cells = self.texts(name)
+            self.refuse(
+                np.flatnonzero(numbers.unreadable),
+                lambda row: (
+                    f'column "{name}" holds "{cells[row]}", which is not a plain number like the others. '
+                    "Correct the cell, or empty it if its value is missing."
+                ),
             )
         return numbers
 
@@ -190,11 +208,23 @@ class Table:
         table = self.with_inputs(channels)
         signal = np.empty((self.row_count, len(channels)), np.float32)
         for i, name in enumerate(channels):
-            signal[:, i] = table.numbers(name)
-            if (missing := np.isnan(signal[:, i])).any():
-                place = self.place(int(missing.argmax()))
-                raise InputError(f'{place}: channel "{name}" has no value. Fill or drop the step.')
+            signal[:, i] = table._channel(name)
         return signal
+
+    def _channel(self, name: str) -> Array:
+        values = self.numbers(name)
+        missing = ~(np.abs(values) <= LARGEST)
+        self.refuse(np.flatnonzero(missing), lambda _: f'channel "{name}" has no value. Fill or drop the step.')
+        return np.where(missing, 0, values)
+
+    def _parse_all_but_ambiguous(self, name: str) -> numerals.Numbers:
+        """The column shows no decimal mark, so its other numbers read the same with either."""
+        cells = self.texts(name)
+        rows = numerals.ambiguous_rows(cells)
+        self.refuse(rows, lambda row: _ambiguity(name, cells[row]))
+        numbers = numerals.parse(cells.clone().scatter(rows, "?"), numerals.POINT)
+        numbers.unreadable[rows] = True
+        return numbers
 
     def _check_usable(self, name: str) -> None:
         if reason := self.unusable.get(self.find(name)):
@@ -213,9 +243,10 @@ class Table:
         """The mark that the column shows. If it has only numbers such as 1.200, the other inputs decide."""
         if mark := numerals.shown_mark(cells):
             return mark
-        row = numerals.first_ambiguous(cells)
-        if row is None:
+        ambiguous = numerals.ambiguous_rows(cells)
+        if not len(ambiguous):
             return numerals.POINT
+        row = int(ambiguous[0])
         if len(self._shown_marks) == 1:
             (mark,) = self._shown_marks
             # Another column may hold codes such as 1,2. It cannot make thousands of this separator's usual decimals.
@@ -230,11 +261,15 @@ class Table:
         raise self._ambiguous(name, row, cells[row])
 
     def _ambiguous(self, name: str, row: int, cell: str) -> "AmbiguousNumber":
-        thousands, decimal = cell.replace(".", "").replace(",", ""), cell.replace(",", ".")
-        return AmbiguousNumber(
-            f'{self.place(row)}: column "{name}" holds "{cell}", and nothing in the inputs shows for sure whether that '
-            f"is {thousands} or a fraction. Write it as {thousands} or as {decimal}0."
-        )
+        return AmbiguousNumber(f"{self.place(row)}: {_ambiguity(name, cell)}")
+
+
+def _ambiguity(name: str, cell: str) -> str:
+    thousands, decimal = cell.replace(".", "").replace(",", ""), cell.replace(",", ".")
+    return (
+        f'column "{name}" holds "{cell}", and nothing in the inputs shows for sure whether that is {thousands} or a '
+        f"fraction. Write it as {thousands} or as {decimal}0."
+    )
 
 
 def _text(cell: Any) -> str:

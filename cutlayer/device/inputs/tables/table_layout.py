@@ -31,10 +31,11 @@ _FILE_NAME = re.compile(r".+\.(png|jpe?g|wav)", re.IGNORECASE)
 
 
 class Record(NamedTuple):
-    """One row of a file: the line that it starts on, and its trimmed cells."""
+    """One row of a file: the line that it starts on, its trimmed cells, and why they are only a guess, if they are."""
 
     line: int
     cells: list[str]
+    fault: str | None = None
 
 
 def names_found(record: Record, expected: Collection[str]) -> int:
@@ -62,7 +63,9 @@ def find_header(top: list[Record], expected: Collection[str]) -> Record | None:
     return max(top, key=fitness)
 
 
-def build(name: str, records: Iterator[Record], expected: Collection[str], separator: str | None) -> Table:
+def build(
+    name: str, records: Iterator[Record], expected: Collection[str], separator: str | None, lenient: bool
+) -> Table:
     """The table under the header, with a note on each row and column that is left out."""
     top = list(itertools.islice(records, TOP_ROWS))
     header = find_header(top, expected)
@@ -74,7 +77,7 @@ def build(name: str, records: Iterator[Record], expected: Collection[str], separ
         header = Record(header.line, ["", *header.cells])
     _check_header(name, header, sample, expected)
 
-    builder = _Builder(name, header, sample, expected)
+    builder = _Builder(name, header, sample, expected, lenient)
     builder.left_out["above the header"] = [r.line for r in top if r.line < header.line and any(r.cells)]
     builder.add_all(itertools.chain(below, records))
     return builder.table(separator)
@@ -122,8 +125,11 @@ def _is_sentence_or_file(cell: str) -> bool:
 class _Builder:
     """Packs the data rows into columns, a block of rows at a time."""
 
-    def __init__(self, name: str, header: Record, sample: list[Record], expected: Collection[str]) -> None:
+    def __init__(
+        self, name: str, header: Record, sample: list[Record], expected: Collection[str], lenient: bool
+    ) -> None:
         self._name = name
+        self._faults: dict[int, str] | None = {} if lenient else None
         self._expected = expected
         self._header = header
         names = {i: _unquoted(cell) for i, cell in enumerate(header.cells) if cell}
@@ -183,18 +189,26 @@ class _Builder:
         lines, row_numbers = np.asarray(self._lines), np.asarray(self._row_numbers)
         has_gaps = any(self.left_out.values())
         columns = PackedColumns(self._blocks)
-        return Table(self._name, columns, lines, row_numbers, separator, notes, self._unusable, has_gaps=has_gaps)
+        return Table(
+            self._name, columns, lines, row_numbers, separator, notes, self._unusable, (), has_gaps, self._faults
+        )
 
     def _add(self, number: int, record: Record, is_last: bool) -> None:
-        line, cells = record
+        line, cells, fault = record
         if reason := self._why_not_data(record, is_last):
             self.left_out[reason].append(line)
             return
-        if len(cells) < self._width or any(cells[len(self._header.cells) :]):
-            raise InputError(
-                f"{self._name}, line {line}: the row has {counted(len(cells), 'cell')}, but the header has "
-                f"{self._width}. Give it a cell for each column, and put quotes around a cell that holds the separator."
+        if not fault and (len(cells) < self._width or any(cells[len(self._header.cells) :])):
+            fault = (
+                f"the row has {counted(len(cells), 'cell')}, but the header has {self._width}. "
+                "Give it a cell for each column, and put quotes around a cell that holds the separator."
             )
+        if fault:
+            message = f"{self._name}, line {line}: {fault}"
+            if self._faults is None:
+                raise InputError(message)
+            self._faults[len(self._lines)] = message
+            cells = [_cell(record, i) for i in range(self._width)]
         for i in self._unnamed:
             if _cell(record, i):
                 self._unnamed_in_use.setdefault(i, line)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,18 +29,18 @@ _USUAL_TEXT_NAME = re.compile(
 )
 
 
-def read(spec: TableInput | TextInput | WindowInput, path: Path) -> Samples:
+def read(spec: TableInput | TextInput | WindowInput, path: Path, lenient: bool) -> Samples:
     match spec:
         case TableInput():
-            table = table_files.read(path, [column.name for column in spec.columns])
+            table = table_files.read(path, [column.name for column in spec.columns], lenient)
             rows = Rows(table, spec)
             return _without_blanks(table, rows, rows.blank, [*rows.notes, *_unknown_categories(table, rows)])
         case WindowInput():
-            return _windows(spec, table_files.read(path, spec.channels))
+            return _windows(spec, table_files.read(path, spec.channels, lenient))
         case TextInput() if path.suffix.lower() in (*table_files.SUFFIXES, ".json"):
-            return _texts(spec, path)
+            return _texts(spec, path, lenient)
         case TextInput():
-            return _lines(spec, path)
+            return _lines(spec, path, lenient)
 
 
 def mean_words(cells: Sequence[str]) -> float:
@@ -58,12 +59,19 @@ def _windows(spec: WindowInput, table: Table) -> Samples:
     if len(found.starts) > 1:
         counts = [len(starts) for starts in found.starts if len(starts)]
         notes.append(f"The first window of each recording is number {listed(np.cumsum([0, *counts[:-1]]))}.")
-    windows = [signal[start : start + spec.length] for start in np.concatenate(found.starts)]
-    return Samples(windows, notes=notes, has_gaps=len(found.starts) > 1)
+    starts = np.concatenate(found.starts)
+    samples = Samples([signal[start : start + spec.length] for start in starts], None, notes, len(found.starts) > 1)
+    if table.faults is None:
+        return samples
+    # Each window gets the fault of its first bad step. The number after the last step stands for none.
+    bad_steps = np.array([*sorted(table.faults), len(signal)])
+    next_bad = bad_steps[np.searchsorted(bad_steps, starts)]
+    faults = {i: table.faults[next_bad[i]] for i in np.flatnonzero(next_bad < starts + spec.length).tolist()}
+    return replace(samples, faults=faults, table=table, table_rows=starts)
 
 
-def _texts(spec: TextInput, path: Path) -> Samples:
-    table = table_files.read(path, [spec.column] if spec.column else [])
+def _texts(spec: TextInput, path: Path, lenient: bool) -> Samples:
+    table = table_files.read(path, [spec.column] if spec.column else [], lenient)
     column = _text_column(table, spec)
     notes = [] if spec.column and spec.column in table else [f'The text is in "{column}" of {table.name}.']
     texts = Texts(table, column)
@@ -105,6 +113,9 @@ def _unknown_categories(table: Table, rows: Rows) -> list[str]:
 def _without_blanks(table: Table, samples: Sequence[Any], blank: Array, notes: list[str]) -> Samples:
     numbers = np.arange(len(samples)) if table.row_numbers is None else table.row_numbers
     notes = [*table.notes, *notes]
+    if table.faults is not None:
+        table.refuse(np.flatnonzero(blank), lambda _: "the row has no value in the columns that the model takes.")
+        return Samples(samples, numbers, notes, table.has_gaps, table.faults, table)
     if not blank.any():
         return Samples(samples, numbers, notes, table.has_gaps)
     if blank.all():
@@ -115,7 +126,7 @@ def _without_blanks(table: Table, samples: Sequence[Any], blank: Array, notes: l
     return Samples(Selection(samples, kept), numbers[kept], notes, has_gaps=True)
 
 
-def _lines(spec: TextInput, path: Path) -> Samples:
+def _lines(spec: TextInput, path: Path, lenient: bool) -> Samples:
     """A text from each line, unless the lines are the rows of a table or a JSON document."""
     file = TextFile(path)
     lines = [line.strip() for line in file]
@@ -125,7 +136,7 @@ def _lines(spec: TextInput, path: Path) -> Samples:
     if _is_json(lines[kept[0]]) or _is_json("".join(lines)):
         raise InputError(f"{path.name} holds JSON, which is read only from a .jsonl file with an object a line.")
     if len(kept) > 1 and "\t" in lines[kept[0]] and all("\t" in line for line in file if line.strip()):
-        return _texts(spec, path)
+        return _texts(spec, path, lenient)
     notes = file.notes
     if blank := [row + 1 for row in range(kept[-1]) if not lines[row]]:
         notes.append(f"Left out of {path.name} as blank: line {listed(blank, 10)}.")

@@ -53,7 +53,7 @@ class Rows(Sequence[Row]):
             if column.categories is None:
                 numbers = table.parse_strictly(column.name)
                 findings.add_numbers(table, column.name, numbers)
-                self.encoded[:, i] = numbers.values
+                self.encoded[:, i] = np.where(numbers.unreadable, np.nan, numbers.values)
                 self.blank &= np.isnan(numbers.values)
             else:
                 table.check_cells(column.name)

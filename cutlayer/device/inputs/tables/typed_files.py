@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -55,22 +56,33 @@ def _list_text(items: list[Any]) -> str:
 
 def _parquet_column(column: pl.Series) -> Array:
     # Polars also counts decimals and integers of 128 bits as numeric, but NumPy has no such types.
-    if column.dtype.is_float() or (column.dtype.is_integer() and "128" not in str(column.dtype)):
+    is_integer = column.dtype.is_integer() and "128" not in str(column.dtype)
+    # Beside a missing value integers become floats, which would round a long id.
+    if is_integer and column.has_nulls():
+        is_integer = not (column.cast(pl.Float64).abs() >= 2**53).any()
+    if column.dtype.is_float() or is_integer:
         return column.to_numpy()
     return np.fromiter(("" if value is None else str(value) for value in column), object, len(column))
 
 
-def read_json_lines(path: Path) -> Table:
+def read_json_lines(path: Path, expected: Collection[str], lenient: bool) -> Table:
     """Keys that differ only in letter case are one column, which has the first spelling."""
     file = TextFile(path)
     names: dict[str, str] = {}
     cells: dict[str, list[Any]] = {}
     unusable: dict[str, str] = {}
     lines: list[int] = []
+    faults: dict[int, str] | None = {} if lenient else None
     for line, text in enumerate(file, start=1):
         if not text.strip():
             continue
-        for key, value in _json_object(text, path, line).items():
+        row = _json_object(text)
+        if faults is not None and (fault := _fault_of(row, expected)):
+            faults[len(lines)] = f"{path.name}, line {line}: {fault}"
+            row = {key: value for key, value in (row or {}).items() if not isinstance(value, (list, dict))}
+        if row is None:
+            raise InputError(f"{path.name} cannot be read as JSON Lines: line {line} is not one whole JSON object.")
+        for key, value in row.items():
             name = names.setdefault(fold(key), key)
             column = cells.setdefault(name, [])
             if len(column) > len(lines):
@@ -88,18 +100,23 @@ def read_json_lines(path: Path) -> Table:
     if not cells:
         raise InputError(f"{path.name} has no rows.")
     columns = {name: _json_column(values + [None] * (len(lines) - len(values))) for name, values in cells.items()}
-    return Table(path.name, columns, np.array(lines), notes=file.notes, unusable=unusable)
+    return Table(path.name, columns, np.array(lines), notes=file.notes, unusable=unusable, faults=faults)
 
 
-def _json_object(text: str, path: Path, line: int) -> dict[str, Any]:
+def _json_object(text: str) -> dict[str, Any] | None:
     try:
         # Unlike stricter parsers, this takes the NaN that Python writes for a missing number.
         row = json.loads(text)
     except (ValueError, RecursionError):
-        row = None
-    if not isinstance(row, dict):
-        raise InputError(f"{path.name} cannot be read as JSON Lines: line {line} is not one whole JSON object.")
-    return row
+        return None
+    return row if isinstance(row, dict) else None
+
+
+def _fault_of(row: dict[str, Any] | None, expected: Collection[str]) -> str | None:
+    if row is None:
+        return "this is not one whole JSON object."
+    nested = (key for key, value in row.items() if isinstance(value, (list, dict)) and fold(key) in expected)
+    return next((f'"{key}" holds a list or an object, and the model takes one value.' for key in nested), None)
 
 
 def _json_column(values: list[Any]) -> Array:

@@ -20,7 +20,7 @@ from cutlayer.errors import InputError
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
-def read(path: Path, expected: Collection[str]) -> Table:
+def read(path: Path, expected: Collection[str], lenient: bool) -> Table:
     """The visible sheet that has most of the expected columns. Of several such sheets, it is the largest."""
     try:
         archives.check_expansion(path, remedy="Save the sheet as CSV.")
@@ -41,7 +41,7 @@ def read(path: Path, expected: Collection[str]) -> Table:
     chosen = max(visible, key=fitness)
     others = [f"{sheet.name} (hidden)" if sheet.name in hidden else sheet.name for sheet in sheets if sheet != chosen]
     name = f'{path.name} (sheet "{chosen.name}")' if others else path.name
-    table = table_layout.build(name, _records(chosen, _formula_cells(path, chosen)), expected, separator=None)
+    table = table_layout.build(name, _records(chosen, _formula_cells(path, chosen)), expected, None, lenient)
     if others:
         return replace(table, notes=[f"Read {name}, and left out: {listed(others)}.", *table.notes])
     return table
