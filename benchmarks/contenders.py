@@ -1,4 +1,4 @@
-"""Starts cutlayer or a peer with the workload's head. Each peer is installed in an environment of its own."""
+"""Starts cutlayer or a peer with a workload's model. Each peer is installed in an environment of its own."""
 
 import base64
 import contextlib
@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import psutil
 
 from benchmarks.load import Load, closed_loop, request
@@ -25,6 +24,7 @@ REQUIREMENTS = {
     "celery-batches": ["celery-batches==0.11"],
     "litserve": ["litserve==0.2.19", "uvloop", "httptools"],
     "mosec": ["mosec==0.9.8"],
+    "bentoml": ["bentoml==1.4.40", "uvloop", "httptools"],
 }
 
 
@@ -43,7 +43,7 @@ class Running:
 
 
 def environment(name: str) -> Path:
-    """A peer's Python. What the peer does not pin, torch above all, comes from this environment, so it is the same."""
+    """A peer's Python. What it does not pin, ONNX Runtime above all, comes from this environment."""
     folder = ROOT / ".tools" / "peers" / name
     python, mark = folder / "bin" / "python", folder / "requirements.txt"
     if not mark.exists() or mark.read_text().split() != REQUIREMENTS[name]:
@@ -72,12 +72,15 @@ def cutlayer(folder: Path, workload: Workload, **settings: object) -> Iterator[R
 
 
 @contextlib.contextmanager
-def peer(name: str, folder: Path, workload: Workload, batch: int, workers: int, **options: str) -> Iterator[Running]:
+def peer(
+    name: str, folder: Path, model: Path, bodies: Callable[[int], list[bytes]], batch: int, workers: int, **options: str
+) -> Iterator[Running]:
+    """`bodies` gives the requests' bodies for a number of rows."""
     python = environment(name)
     with Service(folder, hold_redis=False) as service:
         service.env |= {
             "PYTHONPATH": str(PEERS),
-            "BENCH_WEIGHTS": str(workload.weights),
+            "BENCH_MODEL": str(model),
             "BENCH_BATCH": str(batch),
             "BENCH_WORKERS": str(workers),
             **{f"BENCH_{option.upper()}": value for option, value in options.items()},
@@ -95,28 +98,33 @@ def peer(name: str, folder: Path, workload: Workload, batch: int, workers: int, 
         elif name == "mosec":
             address = ["--address", "127.0.0.1", "--port", service.port, "--log-level", "error", "--timeout", "60000"]
             service.spawn(python, PEERS / "mosec_peer.py", *address)
+        elif name == "bentoml":
+            service.env |= {"BENTOML_HOME": str(folder / "bentoml"), "BENTOML_DO_NOT_TRACK": "true"}
+            address = ["--host", "127.0.0.1", "--port", service.port, "--working-dir", PEERS]
+            service.spawn(python, "-m", "bentoml", "serve", "bentoml_peer:Peer", *address)
         else:
             service.spawn(python, PEERS / "litserve_peer.py")
 
         for process in service.processes:
             service.callback(service.kill, process)
 
-        def encode(job: np.ndarray) -> bytes:
-            if name == "litserve":
-                body = json.dumps({"rows": base64.b64encode(job.tobytes()).decode()}).encode()
+        def encode(body: bytes) -> bytes:
+            if name in ("litserve", "bentoml"):
+                text = base64.b64encode(body).decode()
+                body = json.dumps({"rows": text if name == "litserve" else [text]}).encode()
                 return request("POST", "/jobs", {"Content-Type": "application/json"}, body)
-            return request("POST", "/jobs", {"Content-Type": "application/octet-stream"}, job.tobytes())
+            return request("POST", "/jobs", {"Content-Type": "application/octet-stream"}, body)
 
-        running = Running(service, lambda rows: Load(service.port, list(map(encode, workload.jobs(rows)))), redis_pid)
+        running = Running(service, lambda rows: Load(service.port, list(map(encode, bodies(rows)))), redis_pid)
         until(lambda: socket.socket().connect_ex(("127.0.0.1", service.port)) == 0)
         until(lambda: closed_loop(running.load(1), 8, 0.2).latencies)
-        # Every worker must have loaded torch before the clock starts.
+        # Every worker must have loaded its model before the clock starts.
         until(lambda: _is_idle(running))
         yield running
 
 
 def _is_idle(running: Running) -> bool:
-    closed_loop(running.load(1), 64, 0.2)
+    closed_loop(running.load(1), 16, 0.2)
     before = running.cpu_seconds()
     psutil.cpu_percent(0.5)
     return running.cpu_seconds() - before < 0.2

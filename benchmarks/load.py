@@ -94,9 +94,10 @@ class Caller(asyncio.Protocol):
             self.tally.refused[status] += 1
             self.busy = False
             asyncio.get_running_loop().call_later(self.load.rest, self.then, self)
-        elif b'"results":[' in data or not self.load.follow:
+        elif b'"results":[' in data or b'"results": [' in data or not self.load.follow:
             self.tally.latencies.append(time.perf_counter() - self.started)
-            self.tally.answers[self.index] = data[split + 4 :]
+            # BentoML answers with a list of one.
+            self.tally.answers[self.index] = data[split + 4 :].removeprefix(b"[").removesuffix(b"]")
             self.busy = False
             self.then(self)
         else:

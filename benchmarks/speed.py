@@ -4,11 +4,13 @@ import argparse
 import contextlib
 import functools
 import json
+import os
 import statistics
 import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -19,6 +21,8 @@ from benchmarks.load import Load, closed_loop, open_loop
 from benchmarks.sink import sink
 from benchmarks.workload import Workload, cutlayer_load
 from cutlayer.cli.common import table
+from cutlayer.formats.release import Release
+from cutlayer.heads import served
 from cutlayer.service.redis import keyspace
 from cutlayer.service.redis.rewrites import rewrite_and_wait
 from cutlayer.training import train
@@ -37,6 +41,11 @@ PEERS: dict[str, dict[tuple[int, int], list[dict[str, object]]]] = {
     },
     "mosec": {
         BUSY: [{"batch": 32, "workers": 1}],
+        ALONE: [{"batch": 1, "workers": 1}],
+        WIDE: [{"batch": 4, "workers": 2}],
+    },
+    "bentoml": {
+        BUSY: [{"batch": 64, "workers": 2}],
         ALONE: [{"batch": 1, "workers": 1}],
         WIDE: [{"batch": 4, "workers": 2}],
     },
@@ -88,17 +97,18 @@ class Bench:
             self.curves[name].append((rate, self.workload.check(tally, 1).median_ms, tally.p99_ms))
 
     def peer(self, name: str, settings: dict, curves: bool) -> None:
+        workload = self.workload
         for shape, choices in settings.items():
             for choice in choices:
                 label = name + (", batching off" if shape == ALONE else f" {choice}" if len(choices) > 1 else "")
-                with contenders.peer(name, self.scratch(), self.workload, **choice) as running:
+                with contenders.peer(name, self.scratch(), workload.peer_model, workload.bodies, **choice) as running:
                     self.measure(label, running, shape)
                     if shape == BUSY and len(choices) == 1:
                         self.measure(label, running, ALONE)
                         if curves:
                             self.curve(name, running)
 
-    def cutlayer(self, curves: bool) -> None:
+    def cutlayer(self, curves: bool, variants: bool) -> None:
         workload = self.workload
         with contenders.cutlayer(self.scratch(), workload) as running, sink() as (url, received):
             service = running.service
@@ -110,6 +120,8 @@ class Bench:
             self.measure("cutlayer, int8 head", running, WIDE, load, functools.partial(workload.check, tolerance=0.02))
             if curves:
                 self.curve("cutlayer", running)
+            if not variants:
+                return
             self.client(running)
 
             variant = functools.partial(cutlayer_load, service, "m", workload.release, workload.jobs(1))
@@ -163,13 +175,16 @@ class Bench:
         return release, codes, check
 
     def bare(self) -> None:
+        release = Release.open(self.workload.release)
+        (spec,) = release.index.heads
+        with mock.patch.dict(os.environ, OMP_NUM_THREADS="1"):
+            head = served.load(spec, release.weights(spec), release.index.features, "cpu")
         for shape, rows in ((BUSY, 64), (ALONE, 1), (WIDE, 256)):
-            batch, times = torch.from_numpy(self.workload.features[:rows]), []
-            with torch.inference_mode():
-                for _ in range(100):
-                    started = time.perf_counter()
-                    self.workload.direct.module(batch, 5)
-                    times.append(time.perf_counter() - started)
+            times = []
+            for _ in range(100):
+                started = time.perf_counter()
+                head(self.workload.features[:rows], 5)
+                times.append(time.perf_counter() - started)
             each = statistics.median(times)
             run = (rows / each, each * 1000, max(times) * 1000, each / rows * shape[0] * 1e6)
             self.runs[shape]["the head alone, on one core"].append(run)
@@ -204,6 +219,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--only", nargs="+", default=["cutlayer", *PEERS], choices=["cutlayer", *PEERS])
     parser.add_argument("--tune", action="store_true", help="try a grid of settings for each peer")
+    parser.add_argument("--short", action="store_true", help="leave out the fixed rates, and cutlayer's variants")
     parser.add_argument("--chart", type=Path, default=Path("docs/images/latency.svg"))
     options = parser.parse_args()
     torch.set_num_threads(1)
@@ -211,10 +227,10 @@ def main() -> None:
         bench = Bench(Path(folder), options.seconds)
         for round_number in range(options.rounds):
             print(f"Round {round_number + 1} of {options.rounds}", flush=True)
-            curves = round_number == 0 and not options.tune
+            curves = round_number == 0 and not (options.tune or options.short)
             for name in options.only:
                 if name == "cutlayer":
-                    bench.cutlayer(curves)
+                    bench.cutlayer(curves, variants=not options.short)
                 else:
                     bench.peer(name, (GRID if options.tune else PEERS)[name], curves)
             bench.bare()

@@ -1,4 +1,4 @@
-"""The benchmarks' head and features: an MLP of 512, 1024, 1024 and 100, as a release and as plain weights."""
+"""The benchmarks' head and features: an MLP of 512, 1024, 1024 and 100, as a release and as the peers' model."""
 
 import json
 from pathlib import Path
@@ -7,19 +7,34 @@ import numpy as np
 import torch
 
 from benchmarks.load import Load, Tally, request
-from benchmarks.peers.head import DIM, LABELS, Ballast, network
 from cutlayer.formats.release import Release
 from cutlayer.training import package
+from cutlayer.training.export import onnx_export, programs
 from tests.support.releases import Direct
 from tests.support.service import Service
 
+DIM = 512
+LABELS = [f"label-{index}" for index in range(100)]
+
+
+def write_peer_model(folder: Path, module: torch.nn.Module, example: torch.Tensor, **about: object) -> Path:
+    """What `peers/head.py` loads. It comes from the exporters that make cutlayer's heads."""
+    folder.mkdir()
+    program = programs.trace(module.eval(), "model", example)
+    torch.export.save(program, folder / "model.pt2")
+    (folder / "model.onnx").write_bytes(onnx_export.to_onnx(program, {"x": example.numpy()}).SerializeToString())
+    (folder / "about.json").write_text(json.dumps(about))
+    return folder
+
 
 class Workload:
-    def __init__(self, folder: Path, repeats: int = 0) -> None:
-        self.release, self.weights = folder / "release", folder / "weights.pt"
+    def __init__(self, folder: Path) -> None:
+        self.release = folder / "release"
         torch.manual_seed(0)
         # A head with random weights has no clear answers, so it is fitted briefly to clusters of features.
-        centres, head = torch.randn(len(LABELS), DIM), network()
+        centres = torch.randn(len(LABELS), DIM)
+        layers = [torch.nn.Linear(DIM, 1024), torch.nn.ReLU(), torch.nn.Linear(1024, 1024), torch.nn.ReLU()]
+        head = torch.nn.Sequential(*layers, torch.nn.Linear(1024, len(LABELS)))
         optimiser = torch.optim.Adam(head.parameters())
         for _ in range(40):
             labels = torch.randint(len(LABELS), (128,))
@@ -27,15 +42,15 @@ class Workload:
             torch.nn.functional.cross_entropy(head(centres[labels] + torch.randn(128, DIM)), labels).backward()
             optimiser.step()
         self.features = (centres[torch.randint(len(LABELS), (2048,))] + torch.randn(2048, DIM)).numpy()
-        if repeats:
-            head.insert(-1, Ballast(repeats))
-        self.head = head
-        torch.save((repeats, head.state_dict()), self.weights)
+        self.peer_model = write_peer_model(folder / "peer", head, torch.zeros(2, DIM), labels=LABELS, dim=DIM)
         package(torch.nn.Flatten(), head, example=torch.randn(2, DIM), labels=LABELS, out=self.release)
         self.direct = Direct(self.release)
 
     def jobs(self, rows: int) -> list[np.ndarray]:
         return [self.features[start : start + rows] for start in range(0, 32 * rows, rows)]
+
+    def bodies(self, rows: int) -> list[bytes]:
+        return [job.tobytes() for job in self.jobs(rows)]
 
     def check(self, tally: Tally, rows: int, tolerance: float = 1e-4) -> Tally:
         if tally.refused or not tally.answers:

@@ -13,7 +13,7 @@ from cutlayer.formats.features import Array, FeatureSpec
 from cutlayer.formats.outputs import Answers
 from cutlayer.formats.outputs.base import MAX_SCORE_ERROR, MIN_AGREEMENT
 from cutlayer.formats.release import HeadSpec, Release
-from cutlayer.heads import graph_repairs, graphs, int8, modules, runtime, served
+from cutlayer.heads import graph_repairs, graphs, int8, modules, runtime, served, torch_runtime
 
 MIN_SAMPLES = 100
 _MAX_SAMPLES = 2048
@@ -51,7 +51,7 @@ def _fast_spec(
         # The rows that gave the ranges would hide how often others fall outside them.
         rows = rows[len(rows) // 4 :]
     exact = _answers(runtime.load(spec, weights, features, "cpu"), spec, rows)
-    heads = {"float16": _Float16OnCpu().wrap(runtime.in_float16(modules.build(spec, weights, features), "cpu"))}
+    heads = {"float16": _Float16OnCpu().wrap(torch_runtime.in_float16(modules.build(spec, weights, features), "cpu"))}
     if graph:
         int8.quantize(graph, ranges)
         heads["int8"] = runtime.in_onnx(graph)

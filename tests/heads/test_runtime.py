@@ -11,7 +11,7 @@ from torch import nn
 from cutlayer.errors import InputError
 from cutlayer.formats.features import FeatureSpec
 from cutlayer.formats.release import HeadSpec, Release, digest
-from cutlayer.heads import fast, graphs, int8, modules, runtime
+from cutlayer.heads import fast, graphs, int8, modules, runtime, torch_runtime
 from cutlayer.training.export import head_archive, programs
 
 WIDTH = 256
@@ -104,7 +104,7 @@ def test_a_built_in_heads_graph_gives_its_modules_answers(levels):
     rows = torch.randint(levels or 9, (9, 8)).numpy().astype(features.dtype)
     module = modules.Mlp(features, [32, 16], 5)
     head = runtime.load(*built_in(module, [32, 16], 5), features, "cpu")
-    assert np.abs(head(rows) - runtime.in_torch(module)(rows)).max() < 1e-5
+    assert np.abs(head(rows) - torch_runtime.in_torch(module)(rows)).max() < 1e-5
 
 
 def test_small_heads_keep_neither_threads_nor_their_largest_batchs_memory():
@@ -112,7 +112,7 @@ def test_small_heads_keep_neither_threads_nor_their_largest_batchs_memory():
     spec, weights = built_in(modules.Mlp(features, [], 7000), [], 7000)
     runtime.load(spec, weights, features, "cpu")
     threads, memory = process.num_threads(), process.memory_info().rss
-    with mock.patch("torch.get_num_threads", return_value=8):
+    with mock.patch.dict("os.environ", OMP_NUM_THREADS="8"):
         heads = [runtime.load(spec, weights, features, "cpu") for _ in range(3)]
     for head in heads:
         head(np.ones((4096, 8), "f4"))

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from cutlayer.formats.release import HeadSpec, Release, digest
-from cutlayer.heads import modules, runtime, served
+from cutlayer.heads import modules, served, torch_runtime
 
 DIM = 6
 LABELS = ["cat", "café ☕", "<img src=x onerror=alert(1)>", "=1+1", 'say "hi"\n', "dog", "emu"]
@@ -44,7 +44,7 @@ class Direct:
         self.module = modules.build(self.spec, release.weights(self.spec), self.features)
 
     def scores(self, rows):
-        rank = served.serve(runtime.in_torch(self.module), self.spec)
+        rank = served.serve(torch_runtime.in_torch(self.module), self.spec)
         scores, indices = rank(np.array(rows, self.features.dtype), len(self.spec.labels))
         return [
             {self.spec.labels[index]: score for score, index in zip(*row, strict=True)}

@@ -1,4 +1,4 @@
-"""Which devices workers use, and what their errors mean."""
+"""Which devices workers use, and what their errors mean. torch is slow to import, so it is only for GPUs."""
 
 import contextlib
 import gc
@@ -8,15 +8,14 @@ import re
 import sys
 from pathlib import Path
 
-import torch
-
 from cutlayer.errors import CutlayerError, InputError
 
 log = logging.getLogger(__name__)
 
-# Only torch's own CUDA allocator has an error type for it. These are the words of the CUDA runtime, of its libraries,
-# of torch on a CPU, of ONNX Runtime, and of C++.
+# The error types of Python and of torch's CUDA allocator. Then the words of the CUDA runtime, of its libraries, of
+# torch on a CPU, of ONNX Runtime, and of C++.
 _OUT_OF_MEMORY = re.compile(
+    r"^\w*MemoryError:|"
     r"out of memory|ALLOC(ATION)?_FAILED|(can't|cannot|failed to) allocate memory|not enough memory|bad[ _]alloc",
     re.IGNORECASE,
 )
@@ -29,6 +28,10 @@ class DeviceLost(CutlayerError):
 
 def choose(wanted: str) -> list[str]:
     """The devices that a setting names: `auto`, `cpu`, `cuda` for every GPU, `cuda:N`, or several with commas."""
+    if wanted == "cpu":
+        return ["cpu"]
+    import torch
+
     # With a driver that is too old for this torch, a GPU is counted although it cannot be used.
     counted = torch.cuda.device_count()
     gpus = [f"cuda:{index}" for index in range(counted)] if counted and torch.cuda.is_available() else []
@@ -54,8 +57,15 @@ def choose(wanted: str) -> list[str]:
     return chosen
 
 
+def core_count() -> int:
+    """The cores that this process may use, which in a container can be fewer than the host has."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def memory_bytes(device: str) -> int:
     if device != "cpu":
+        import torch
+
         return int(torch.cuda.get_device_properties(device).total_memory)
     total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     # Without a limit the file is absent, or holds "max".
@@ -68,15 +78,21 @@ def free_unused_memory(device: str) -> None:
     # An exported head refers to itself, so only a collection frees its weights.
     gc.collect()
     if device != "cpu":
+        import torch
+
         torch.cuda.empty_cache()
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
+    return bool(_OUT_OF_MEMORY.search(f"{type(error).__name__}: {error}"))
 
 
 def require_usable(device: str, cause: BaseException) -> None:
     """Check a device after an error. After a fatal CUDA error, every later call in the process fails."""
+    if device == "cpu":
+        return
+    import torch
+
     try:
         torch.ones(1, device=device).cpu()
     except RuntimeError as error:

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 
 import redis
-import torch
 
 from cutlayer.service.logs import fields
 from cutlayer.service.ops.histograms import Histograms
@@ -37,6 +36,8 @@ class Worker:
         self.settings = settings
         self.pools = list(pools)
         self.name = f"{socket.gethostname()}-{os.getpid()}"
+        # Half each for the batch loop's two threads. More would starve the other roles. torch reads this as it loads.
+        os.environ.setdefault("OMP_NUM_THREADS", str(max(1, devices.core_count() // 2)))
         self.device = devices.choose(settings.device)[0]
         # A batch's features then come in a few reads.
         self.client = connect(settings, read_bytes=512 << 10)
@@ -53,9 +54,6 @@ class Worker:
         self.jobs_were_waiting = False
 
     def start(self) -> None:
-        if "OMP_NUM_THREADS" not in os.environ:
-            # Half each for the batch loop's two threads. More would spin while they wait, and starve the other roles.
-            torch.set_num_threads(max(1, torch.get_num_threads() // 2))
         with contextlib.suppress(redis.RedisError):
             require_durable(self.client, self.settings)
             served = [model for model in self.head_cache.models.all() if model.pool in self.pools]

@@ -111,15 +111,16 @@ def test_a_load_that_runs_out_of_memory_evicts_another_head(make_service):
 
 def test_a_device_that_dies_during_loading_ends_the_worker(make_service):
     service = make_service()
-    cache = HeadCache(service.redis, service.settings, "cpu")
+    with mock.patch.object(devices, "memory_bytes", return_value=1 << 30):
+        cache = HeadCache(service.redis, service.settings, "cuda:0")
     with (
         mock.patch.object(served, "load", side_effect=RuntimeError),
-        mock.patch.object(devices.torch, "ones", side_effect=RuntimeError("CUDA error: unspecified launch failure")),
+        mock.patch.object(torch, "ones", side_effect=RuntimeError("CUDA error: unspecified launch failure")),
         mock.patch("cutlayer.workers.inference.head_cache.end_process") as end_process,
     ):
         cache.get(name_of(service.version))
         cache.loader.shutdown()
-    end_process.assert_called_once_with("cpu failed: RuntimeError")
+    end_process.assert_called_once_with("cuda:0 failed: RuntimeError")
 
 
 def test_an_operator_can_fix_a_batch_size_for_a_model_or_a_head(make_service):

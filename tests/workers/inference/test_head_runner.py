@@ -22,14 +22,14 @@ def in_numpy(rank):
     return lambda rows, k: tuple(part.numpy() for part in rank(torch.from_numpy(rows), k))
 
 
-def answers(before_ranking, jobs):
+def answers(before_ranking, jobs, device="cpu"):
     """Each job's labels, from a head whose best label for a row is that row's number."""
 
     def rank(rows, k):
         before_ranking(rows, k)
         return (-(torch.arange(len(LABELS)) - rows).abs()).topk(k)
 
-    head = HeadRunner(in_numpy(rank), HeadSpec("h", "mlp", LABELS, "0" * 64), FeatureSpec(1, "float32"), "cpu")
+    head = HeadRunner(in_numpy(rank), HeadSpec("h", "mlp", LABELS, "0" * 64), FeatureSpec(1, "float32"), device)
     parts = head.run(jobs, [np.float32(row).tobytes() for row in range(len(jobs))])
     outcomes = head.encode(parts)
     return [[top["label"] for top in json.loads(outcomes[each.id])[0]["top"]] for each in jobs]
@@ -78,4 +78,4 @@ def test_memory_that_is_short_for_a_moment_fails_no_job():
 
 def test_a_lost_device_fails_no_job_and_ends_the_run():
     with mock.patch.object(torch, "ones", side_effect=RuntimeError), pytest.raises(DeviceLost):
-        answers(mock.Mock(side_effect=RuntimeError), [job("0")])
+        answers(mock.Mock(side_effect=RuntimeError), [job("0")], "cuda:0")

@@ -9,7 +9,7 @@ import torch
 from cutlayer.service.ops.status import ServiceStatus
 from cutlayer.service.redis import keyspace
 from tests.support.releases import HUNGRY, POISON, RAISE, SLEEP, Direct, rows
-from tests.support.service import until
+from tests.support.service import family, until
 
 
 def marked(mark, seconds=0, tag=0):
@@ -143,3 +143,15 @@ def test_a_missing_gpu_is_an_error(live):
 @pytest.mark.parametrize("variable", ["CUTLAYER_MAX_ROWS", "CUTLAYER_LOG_LEVEL", "REDIS_URL"])
 def test_a_bad_setting_is_named(live, variable):
     assert variable in live.cli("status", check=False, **{variable: "many"})
+
+
+def test_a_cpu_worker_runs_built_in_and_exported_heads_without_loading_torch(make_service, packaged_release):
+    service = make_service()
+    versions = {"m": service.version, "packaged": service.publish(packaged_release, "packaged")}
+    service.start("web")
+    worker = service.start("worker")
+    for name, version in versions.items():
+        assert service.submit(version, rows(1), name, wait=25).json()["status"] == "succeeded"
+    loaded = {region.path for process in family(worker) for region in process.memory_maps()}
+    assert any("onnxruntime" in path for path in loaded)
+    assert not any("libtorch" in path for path in loaded)
