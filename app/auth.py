@@ -10,6 +10,7 @@ from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from flask import request
 
 from cutlayer.app.problems import Problem
+from cutlayer.app.runtime.refusals import ERASED
 from cutlayer.app.runtime.state import State, state
 from cutlayer.service.registry import api_keys
 from cutlayer.service.registry.api_keys import Key
@@ -72,7 +73,10 @@ def identify(shared: State, environ: WSGIEnvironment) -> Caller:
     if grant and grant.expires <= time.time():
         raise Problem("token-expired", "The token has expired. Get a new one from your backend.")
     owner = (key.id, grant.subject if grant else None)
-    shared.limits.spend(owner)
+    # Before the rate, so that an erased token cannot use up its key's.
+    if grant and (shared.last_erasures.get((key.id, grant.subject)) or 0) > grant.last_erasure:
+        raise Problem("unauthorized", ERASED)
+    shared.rates.spend(owner)
     return Caller(key, grant, owner)
 
 

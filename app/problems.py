@@ -43,7 +43,6 @@ STATUSES = {
     "full": 503,
     "unavailable": 503,
 }
-NO_ROOM = "The queue has no room for more jobs. Try again shortly."
 
 
 class ProblemDocument(msgspec.Struct):
@@ -84,7 +83,7 @@ def respond(error: Exception) -> Reply:
     if isinstance(error, InputError):
         return Problem("invalid", str(error)).reply()
     if isinstance(error, redis.OutOfMemoryError):
-        return Problem("full", NO_ROOM).reply()
+        return Problem("full", "Redis has reached its maxmemory. Try again shortly.").reply()
     if isinstance(error, redis.RedisError):
         detail = "The queue cannot be reached. Try again, under the same Idempotency-Key if this was a submission."
         return Problem("unavailable", detail).reply()

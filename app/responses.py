@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from cutlayer.app.problems import ProblemDocument
-from cutlayer.formats.jobs import FeedbackDocument, JobDocument, Moment
+from cutlayer.formats.jobs import FeedbackDocument, JobDocument, JobPage, Moment
 from cutlayer.formats.release import Verdict
 from cutlayer.service.queue.jobs import Depth
 from cutlayer.service.webhooks.deliveries import Delivery
@@ -76,4 +76,4 @@ class Health(msgspec.Struct):
 
 
 # The types within these are described too.
-DESCRIBED = (JobDocument, FeedbackDocument, ModelList, Token, DeliveryList, Depth, Health, ProblemDocument)
+DESCRIBED = (JobDocument, JobPage, FeedbackDocument, ModelList, Token, DeliveryList, Depth, Health, ProblemDocument)

@@ -5,9 +5,10 @@ from typing import Any, get_args
 
 import msgspec
 from marshmallow import Schema, ValidationError, fields
-from marshmallow.validate import Length, OneOf, Range
+from marshmallow.validate import Length, OneOf, Range, Regexp
 
-from cutlayer.formats.jobs import Priority
+from cutlayer.formats.jobs import JobStatus, Priority
+from cutlayer.service.queue.subjects import LONGEST_TOKEN_SECONDS
 
 LONGEST_DEADLINE = 30 * 24 * 3600
 MOST_HEADS = 64
@@ -78,7 +79,7 @@ class SubmissionSchema(OptionsSchema):
 class TokenRequestSchema(Schema):
     subject = _text(128, allow_none=True)
     models = fields.List(_text(64), allow_none=True, validate=Length(1, 32))
-    ttl = Whole(load_default=900, validate=Range(1, 24 * 3600), metadata={"description": "Seconds."})
+    ttl = Whole(load_default=900, validate=Range(1, LONGEST_TOKEN_SECONDS), metadata={"description": "Seconds."})
     webhook_url = _text(2000, allow_none=True)
     reference = _text(256, allow_none=True)
     enroll = fields.Boolean(load_default=False, metadata={"description": "Whether it may change its own gallery."})
@@ -97,6 +98,19 @@ class FeedbackSchema(Schema):
         metadata={"description": "For each row its true label, list of tags or numbers, or null if that is not known."},
     )
     head = _text(256, allow_none=True, metadata={"description": "Needed if the job asked several heads."})
+
+
+class SubjectSchema(Schema):
+    subject = _text(128, required=True)
+
+
+class JobQuerySchema(Schema):
+    subject = _text(128)
+    model = fields.String(validate=Regexp(r"^[A-Za-z0-9._-]{1,64}$", error="Must be a model's name."))
+    status = fields.String(validate=OneOf(get_args(JobStatus)))
+    reference = _text(256)
+    limit = fields.Integer(load_default=100, validate=Range(1, 1000))
+    cursor = fields.String(metadata={"description": "The `next_cursor` of the page before."})
 
 
 class DeleteQuerySchema(Schema):

@@ -10,6 +10,7 @@ from cutlayer.app.problems import Problem
 from cutlayer.app.responses import DeliveryList
 from cutlayer.app.runtime.state import state
 from cutlayer.app.schemas import DeliveryQuerySchema
+from cutlayer.service.ledger import erasures
 from cutlayer.service.webhooks.deliveries import Delivery, delivery_of
 
 routes = Blueprint("deliveries", __name__, url_prefix="/v1")
@@ -17,8 +18,8 @@ _query = DeliveryQuerySchema()
 
 
 def _find(who: Caller, name: str) -> Delivery:
-    if found := state().deliveries.get(who.key.id, [name]):
-        return found[0]
+    if found := state().kept_jobs.delivery(who.key.id, name):
+        return found
     raise Problem("not-found", "There is no such delivery for this key. A job has one once it ends, if it has a URL.")
 
 
@@ -45,7 +46,10 @@ def get_delivery(delivery_id: str) -> Response:
 @route(routes, "DELETE", "/deliveries/<delivery_id>", {204: {}}, (403, 404))
 def erase_delivery(delivery_id: str) -> Response:
     """Erase a delivery and its copy of the job, also once the job itself has expired"""
-    state().deliveries.erase(_find(server_caller(), delivery_id).id)
+    shared = state()
+    shared.deliveries.erase(_find(server_caller(), delivery_id).id)
+    if ledger := shared.kept_jobs.ledger_to_erase_from():
+        ledger.write(erasures.erase_delivery, delivery_id)
     return Response(status=204)
 
 

@@ -12,31 +12,21 @@ from cutlayer.app.auth import identify, server_caller
 from cutlayer.app.job_access import require_readable
 from cutlayer.app.links import link
 from cutlayer.app.messages import answer, content, load, route
-from cutlayer.app.problems import NO_ROOM, Problem, Reply
+from cutlayer.app.problems import Problem, Reply
 from cutlayer.app.routes import models
 from cutlayer.app.runtime.state import State, state
 from cutlayer.app.schemas import DeleteQuerySchema, SubmissionSchema
 from cutlayer.app.submission import prepare
 from cutlayer.formats.jobs import JobDocument
 from cutlayer.formats.limits import MAX_WAIT_SECONDS
+from cutlayer.service.ledger import erasures
 from cutlayer.service.queue.jobs import Refusal
 from cutlayer.service.queue.records import Job
+from cutlayer.service.webhooks.deliveries import delivery_of
 
 routes = Blueprint("jobs", __name__, url_prefix="/v1")
 _delete = DeleteQuerySchema()
 
-REFUSALS = {
-    Refusal.KEY_FULL: ("too-many-jobs", "This key has too many unfinished jobs, or its share of memory is full."),
-    Refusal.SUBJECT_FULL: (
-        "too-many-jobs",
-        "This subject has too many unfinished jobs, or its share of memory is full.",
-    ),
-    Refusal.REDIS_FULL: ("full", NO_ROOM),
-    Refusal.DISK_FULL: (
-        "full",
-        "The server's disk is nearly full, so it takes no new jobs. Try again shortly.",
-    ),
-}
 PREFER = {"in": "header", "name": "Prefer", "schema": {"type": "string"}, "example": "wait=10"}
 SUBMIT_PARAMETERS = [
     PREFER,
@@ -83,6 +73,8 @@ def submit(shared: State, environ: WSGIEnvironment, name: str) -> Reply:
     # A repeat of a job from before the retirement must find it, or the client would submit it a second time.
     if retired and not (job.digest and shared.job_waiter.read(job.id)):
         raise Problem("retired", f'That extractor of "{name}" is retired. Fetch the model again, and extract anew.')
+    if who.grant:
+        submission.last_erasure = who.grant.last_erasure
     wait = _wait_seconds(environ.get("HTTP_PREFER", ""))
     with shared.limits.parking(who.owner, wait) as parked, shared.job_waiter.expecting(job.id) as waiter:
         if parked:
@@ -91,7 +83,7 @@ def submit(shared: State, environ: WSGIEnvironment, name: str) -> Reply:
         # A parked request must not hold its body, which no limit counts by now.
         submission.features = b""
         if isinstance(stored, Refusal):
-            raise Problem(*REFUSALS[stored])
+            raise shared.refusals.problem(stored, job)
         if stored.digest != job.digest:
             raise Problem("idempotency-conflict", "This Idempotency-Key was used for another request. Use a new one.")
         if parked:
@@ -141,7 +133,14 @@ def delete_job(job_id: str) -> Response:
     """Cancel an unfinished job, or erase an ended one"""
     who, shared = server_caller(), state()
     erase = load(_delete, request.args.to_dict())["erase"]
-    if require_readable(who, shared.job_waiter.read(job_id)).ended and erase:
+    job = require_readable(who, shared.job_waiter.read(job_id))
+    if not job.ended:
+        job = require_readable(who, shared.jobs.cancel(job_id) or shared.job_waiter.read(job_id))
+    elif erase:
         shared.jobs.erase(job_id)
+        if job.webhook:
+            shared.deliveries.erase(delivery_of(job))
+        if ledger := shared.kept_jobs.ledger_to_erase_from():
+            ledger.write(erasures.erase_job, job)
         return Response(status=204)
-    return answer(require_readable(who, shared.jobs.cancel(job_id)).document())
+    return answer(job.document())

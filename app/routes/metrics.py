@@ -27,6 +27,7 @@ class Collector:
 
     def collect(self) -> Iterator[Metric]:
         yield from self._gauges()
+        yield from self._ledger()
         yield from self._counters()
         yield from self._requests()
         counts = self.reports.measures()
@@ -57,6 +58,19 @@ class Collector:
         ]:
             yield GaugeMetricFamily(f"cutlayer_{name}", text, value)
 
+    def _ledger(self) -> Iterator[Metric]:
+        if not (ledger := self.status.ledger):
+            return
+        for name, value, text in [
+            ("up", int(ledger.bytes is not None), "Whether a mover runs and reaches the database."),
+            ("waiting", ledger.waiting, "Ended jobs and webhooks that wait in Redis to be moved."),
+            ("lag_seconds", ledger.oldest_seconds, "How long the oldest of those has waited."),
+            ("bytes", ledger.bytes, "What ended jobs and webhooks take in the ledger."),
+            ("room_bytes", ledger.room_bytes, "What is left there for more."),
+        ]:
+            if value is not None:
+                yield GaugeMetricFamily(f"cutlayer_ledger_{name}", text, value)
+
     def _counters(self) -> Iterator[Metric]:
         ended = CounterMetricFamily("cutlayer_jobs_ended", "Jobs that have ended.", labels=["model", "status"])
         # Summed over versions, which would add series without end.
@@ -71,6 +85,11 @@ class Collector:
         for outcome in ("delivered", "pending", "failed"):
             attempts.add_metric([outcome], events.get(f"webhook_{outcome}", 0))
         yield attempts
+        limited = CounterMetricFamily("cutlayer_limit_refusals", "Requests that a limit refused.", labels=["cause"])
+        for event, count in sorted(events.items()):
+            if event.startswith("refused:"):
+                limited.add_metric([event.removeprefix("refused:")], count)
+        yield limited
         expired = events.get("leases_expired", 0)
         yield CounterMetricFamily("cutlayer_leases_expired", "Batches whose worker fell silent.", expired)
 

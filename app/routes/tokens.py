@@ -38,5 +38,7 @@ def create_token() -> Response:
     expires = round(time.time() + asked.pop("ttl"), 3)
     # Without a subject of its own, a token would share its jobs with every other such token.
     subject = asked.pop("subject", None) or secrets.token_hex(12)
-    token = issue(who.key, Grant(format=1, subject=subject, expires=expires, **asked))
+    # Not from the cache, which may not know of an erasure that another process has just made.
+    (last_erasure,) = shared.subjects.last_erasures([(who.key.id, subject)])
+    token = issue(who.key, Grant(format=1, subject=subject, expires=expires, last_erasure=last_erasure, **asked))
     return answer(Token(token, moment(round(expires * 1000))))

@@ -1,21 +1,22 @@
-"""Keeps keys and models in the web process, so that a request need not ask Redis for them."""
+"""Keeps keys, models and other small records in the web process, so that a request need not ask Redis for them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Generic, TypeVar
 
 from cutlayer.app.runtime.coalescer import Coalescer
 
+Name = TypeVar("Name", bound=Hashable)
 Record = TypeVar("Record")
 
 
-class Cache(Generic[Record]):
+class Cache(Generic[Name, Record]):
     """Records by name, kept until `clear`. A name that was not found is looked up again."""
 
-    def __init__(self, load: Callable[[Sequence[str]], Sequence[Record | None]]) -> None:
+    def __init__(self, load: Callable[[Sequence[Name]], Sequence[Record | None]]) -> None:
         self.load = Coalescer(load)
-        self.known: dict[str, Record] = {}
+        self.known: dict[Name, Record] = {}
 
-    def get(self, name: str) -> Record | None:
+    def get(self, name: Name) -> Record | None:
         known = self.known
         found = known.get(name)
         if found is None and (found := self.load(name)) is not None:

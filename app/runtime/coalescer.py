@@ -1,4 +1,4 @@
-"""Turns the concurrent calls of many requests into one call to Redis."""
+"""Turns the concurrent calls of many requests into one call to Redis or the ledger."""
 
 import bisect
 import itertools
@@ -11,6 +11,7 @@ import redis
 from gevent.event import AsyncResult, Event
 
 from cutlayer.app.problems import Problem
+from cutlayer.service.ledger.errors import LedgerUnavailable
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -55,7 +56,10 @@ class Coalescer(Generic[Item, Answer]):
                     answer.set(value)
             except Exception as error:
                 # Those who queued behind a call that hung are told now, rather than after a timeout of their own.
-                if isinstance(error, redis.RedisError) and time.monotonic() - started > HUNG_SECONDS:
+                if (
+                    isinstance(error, redis.RedisError | LedgerUnavailable)
+                    and time.monotonic() - started > HUNG_SECONDS
+                ):
                     batch, self.pending = batch + self.pending, []
                     self.arrived.clear()
                 for _, answer in batch:

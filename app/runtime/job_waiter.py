@@ -12,6 +12,8 @@ import redis
 from gevent.event import AsyncResult
 
 from cutlayer.app.runtime.coalescer import Coalescer
+from cutlayer.app.runtime.kept_jobs import NOT_LOOKED_UP, KeptJobs
+from cutlayer.service.ledger.errors import LedgerUnavailable
 from cutlayer.service.logs import fields
 from cutlayer.service.queue.jobs import Jobs, Refusal, Submission
 from cutlayer.service.queue.records import Job
@@ -19,22 +21,43 @@ from cutlayer.service.redis.keyspace import CATALOG_CHANNEL, ENDED_CHANNEL
 
 log = logging.getLogger(__name__)
 
+MOST_LOOKS = 10
 # A waiter gets the ended job, or None when a message may have been missed.
 Waiter: TypeAlias = "AsyncResult[Job | None]"
 
 
 class JobWaiter:
-    def __init__(self, jobs: Jobs, on_catalog_change: Callable[[], None]) -> None:
+    def __init__(self, jobs: Jobs, kept_jobs: KeptJobs, on_catalog_change: Callable[[], None]) -> None:
         self.jobs = jobs
+        self.kept_jobs = kept_jobs
         self.on_catalog_change = on_catalog_change
         self.name = secrets.token_hex(6)
         self.waiters: dict[str, list[Waiter]] = {}
-        # The answer to a submission is the job, or the one that already has its id.
-        self.submit = Coalescer(self._store, size=lambda submission: len(submission.features))
-        self.read = Coalescer(jobs.read)
+        self._submit = Coalescer(self._store, size=lambda submission: len(submission.features))
+        self._read = Coalescer(jobs.read)
         # Probes need no key, so a burst of them must not open a connection each.
         self.ready: Coalescer[None, bool] = Coalescer(lambda probes: [jobs.ready()] * len(probes))
         self._watch: Coalescer[str, Job | None] = Coalescer(lambda ids: jobs.read(ids, self.name))
+
+    def submit(self, submission: Submission) -> Job | Refusal:
+        """The answer is the job, or the one that already has its id."""
+        job = submission.job
+        if not job.digest:
+            return self._submit(submission)
+        # Redis refuses the job if others have moved since the look in the ledger, as its twin could be among them.
+        for _ in range(MOST_LOOKS):
+            presence = self.kept_jobs.presence(job.id)
+            if presence.is_possible and (earlier := self.read(job.id)) and earlier.ended:
+                return earlier
+            submission.ledger_batch = presence.last_batch
+            if (answer := self._submit(submission)) is not Refusal.LOOK_AGAIN:
+                return answer
+            if presence is NOT_LOOKED_UP:
+                break
+        raise LedgerUnavailable("The ledger did not tell whether it has a job with this idempotency key.")
+
+    def read(self, job_id: str) -> Job | None:
+        return self._read(job_id) or self.kept_jobs.read_moved(job_id)
 
     @contextlib.contextmanager
     def expecting(self, job_id: str) -> Iterator[Waiter]:
@@ -51,7 +74,7 @@ class JobWaiter:
 
     def wait(self, job_id: str, seconds: float) -> Job | None:
         with self.expecting(job_id) as waiter:
-            job = self._watch(job_id)
+            job = self._watch(job_id) or self.kept_jobs.read_moved(job_id)
             return job and self.wait_on(job, waiter, seconds)
 
     def listen(self) -> None:
@@ -103,7 +126,7 @@ class JobWaiter:
         # The time is up, or the subscriber has reconnected. The job is safely stored, so a failed read is no error.
         while True:
             left = deadline - time.monotonic()
-            with contextlib.suppress(redis.RedisError):
+            with contextlib.suppress(redis.RedisError, LedgerUnavailable):
                 return self.wait(job.id, left) if left > 0 else self.read(job.id)
             if left <= 0:
                 return job

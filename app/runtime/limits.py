@@ -1,20 +1,16 @@
-"""Limits that a web process enforces by itself, so that refusing a request costs Redis nothing."""
+"""Limits on what one web process holds for its callers: parked requests, arriving bodies and downloads."""
 
 import contextlib
 import resource
-import time
 from collections.abc import Iterable, Iterator
 from wsgiref.types import WSGIEnvironment
 
 import gevent
 
 from cutlayer.app.problems import Problem
+from cutlayer.app.runtime.rates import Owner
 from cutlayer.service.settings import Settings
 
-# A key's id, and a token's subject or None.
-Owner = tuple[str, str | None]
-
-BURST_SECONDS = 2
 CHUNK_BYTES = 256 << 10
 # How many bodies of the largest size may be arriving at once: in all, and from one subject.
 UPLOADS = 32
@@ -49,31 +45,11 @@ class Shares:
 class Limits:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        # For each caller, the time by which its requests so far are within its rate.
-        self.busy_until: dict[Owner, float] = {}
         self.parked = Shares(settings.max_parked, SUBJECT_PARKED)
         self.arriving_bytes = Shares(UPLOADS * settings.max_body_bytes, SUBJECT_UPLOADS * settings.max_body_bytes)
         # A download holds a socket and a file, and half of the process's open files are left for other requests.
         open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self.downloads = Shares(open_files // 4, SUBJECT_DOWNLOADS)
-
-    def spend(self, owner: Owner) -> None:
-        """Count a request against a subject's rate, and against its key's."""
-        if owner[1] is not None:
-            self._spend(owner, self.settings.subject_rate)
-        self._spend((owner[0], None), self.settings.key_rate)
-
-    def _spend(self, owner: Owner, rate: int) -> None:
-        now = time.monotonic()
-        busy_until = max(self.busy_until.get(owner, now), now)
-        if busy_until - now >= BURST_SECONDS:
-            who = "key" if owner[1] is None else "token's subject"
-            raise Problem("rate-limited", f"This {who} may make {rate} requests a second. Slow down.")
-        self.busy_until[owner] = busy_until + 1 / rate
-
-    def prune(self) -> None:
-        now = time.monotonic()
-        self.busy_until = {owner: until for owner, until in self.busy_until.items() if until > now}
 
     @contextlib.contextmanager
     def parking(self, owner: Owner, wait: float) -> Iterator[bool]:

@@ -6,14 +6,18 @@ from collections.abc import Callable
 import gevent
 from flask import current_app
 
+from cutlayer.app.runtime import rates
 from cutlayer.app.runtime.cache import Cache
 from cutlayer.app.runtime.job_waiter import JobWaiter
+from cutlayer.app.runtime.kept_jobs import KeptJobs
 from cutlayer.app.runtime.ledger_threads import LedgerThreads
 from cutlayer.app.runtime.limits import Limits
+from cutlayer.app.runtime.refusals import Refusals
 from cutlayer.service.ledger.database import Ledger
 from cutlayer.service.ledger.errors import LedgerNeeded
 from cutlayer.service.periodic import SWEEP_SECONDS, repeat
 from cutlayer.service.queue.jobs import Jobs
+from cutlayer.service.queue.subjects import Subjects
 from cutlayer.service.redis.connection import connect
 from cutlayer.service.registry import canaries
 from cutlayer.service.registry.api_keys import Keys
@@ -33,10 +37,15 @@ class State:
         self.deliveries = Deliveries(self.client)
         self.store = ReleaseStore(settings)
         self.limits = Limits(settings)
+        self.refusals = Refusals(self.client, settings)
+        self.rates = rates.Rates(self.client, settings, self.refusals.counts)
+        self.subjects = Subjects(self.client)
+        self.last_erasures = Cache(self.subjects.last_erasures)
         self.keys = Cache(Keys(self.client).get_many)
         self.models = Cache(Models(self.client).get_many)
-        self.job_waiter = JobWaiter(self.jobs, self.forget)
         self.canaries = canaries.CanaryWatch(Models(self.client), self.jobs)
+        self.kept_jobs = KeptJobs(self.client, self.ledger)
+        self.job_waiter = JobWaiter(self.jobs, self.kept_jobs, self.forget)
         self._greenlets: list[gevent.Greenlet[..., None]] = []
 
         # The first wake-up task would otherwise pay for importing Celery.
@@ -45,7 +54,9 @@ class State:
         self.every(1, self.forget)
         self.every(SWEEP_SECONDS, self.jobs.sweep)
         self.every(canaries.CHECK_SECONDS, self.canaries.check)
-        self.every(5, self.limits.prune)
+        self.every(rates.SHARE_EVERY_SECONDS, self.rates.share)
+        self.every(rates.PRUNE_EVERY_SECONDS, self.rates.prune)
+        self.every(1, self.refusals.counts.add_to_redis)
         self.every(0.1, self.job_waiter.listen)
 
     def require_ledger(self, purpose: str) -> LedgerThreads:
@@ -65,6 +76,8 @@ class State:
     def forget(self) -> None:
         self.keys.clear()
         self.models.clear()
+        self.last_erasures.clear()
+        self.refusals.shortages.clear()
 
 
 def state() -> State:

@@ -38,7 +38,7 @@ def up(port: Port = 8000, host: Host = "127.0.0.1", device: Device = "auto", poo
 
 @commands.command()
 def web(port: Port = 8000, host: Host = "127.0.0.1") -> None:
-    """Run the HTTP interface."""
+    """Run the HTTP interface, and the mover that takes ended jobs to the ledger."""
     require("server")
     _run(address=(host, port))
 
@@ -77,6 +77,8 @@ def _run(
     children = []
     if address:
         children.append(_web(*address, settings))
+    if address and settings.has_ledger:
+        children.append(Child("mover", ["cutlayer.workers.mover"]))
     if device is not None:
         children += _workers(device, pools or list(settings.pools), settings)
     if webhooks:

@@ -60,3 +60,36 @@ class FeedbackDocument(msgspec.Struct):
     head: str
     answers: int
     right: int | None
+
+
+class JobSummary(msgspec.Struct):
+    """A job in a list. It has no results: read the job by its id for those.
+
+    Attributes:
+        subject: Whose job it is, if it has a subject.
+        rows: How many rows it holds.
+    """
+
+    id: str
+    status: JobStatus
+    model: str
+    version: int
+    head: str
+    subject: str | None
+    reference: str | None
+    rows: int
+    error: str | None
+    created_at: Moment
+    ended_at: Moment | None
+    expires_at: Moment | None
+
+
+class JobPage(msgspec.Struct):
+    """Jobs, newest first.
+
+    Attributes:
+        next_cursor: Pass it as `cursor` for the next page. It is null on the last.
+    """
+
+    jobs: list[JobSummary]
+    next_cursor: str | None

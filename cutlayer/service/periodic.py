@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 import redis
 
+from cutlayer.errors import CutlayerError
+
 log = logging.getLogger(__name__)
 SWEEP_SECONDS = 0.5
 
@@ -21,7 +23,7 @@ def repeat(task: Callable[[], object], pause: Callable[[], object]) -> None:
             fault = None
         except Exception as error:
             if type(error) is not fault:
-                known = isinstance(error, redis.RedisError)
+                known = isinstance(error, redis.RedisError | CutlayerError)
                 log.warning("%s failed, and will be tried again: %s", task.__name__, error, exc_info=not known)
             fault = type(error)
             # Some tasks do their own waiting, and would spin when they fail at once.

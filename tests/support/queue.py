@@ -2,7 +2,7 @@
 
 import secrets
 
-from cutlayer.service.queue.jobs import BatchLimits, Submission
+from cutlayer.service.queue.jobs import BatchLimits, Done, Submission
 from cutlayer.service.queue.lanes import HeadName, lane_of
 from cutlayer.service.queue.records import Job
 from cutlayer.service.redis import keyspace
@@ -42,3 +42,11 @@ def step_clock_back(client, seconds):
     """Set back the clock that this Redis's scripts wait by, which is its host's clock plus this offset."""
     client.decrby(keyspace.CLOCK_OFFSET, round(seconds * 1000))
     return True
+
+
+def run_to_end(jobs, submissions, results=b'[{"label":"a"}]', seconds_per_row=0.0):
+    """Submit jobs, play the worker for all that wait, and return those jobs as they ended."""
+    jobs.submit(submissions)
+    while batch := claim(jobs, 1000):
+        jobs.complete(Done(batch.token, dict.fromkeys(ids(batch), results), seconds_per_row=seconds_per_row))
+    return jobs.read([submission.job.id for submission in submissions])

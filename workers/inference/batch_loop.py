@@ -158,7 +158,7 @@ class BatchLoop:
         outcomes = head.encode(parts)
         batch.features.clear()
         self.finished.append(Finished(batch, ran - started, time.monotonic() - ran))
-        return Done(batch.token, outcomes)
+        return Done(batch.token, outcomes, seconds_per_row=(ran - started) / batch.rows)
 
     def _head_for(self, batch: Batch) -> Runner[Any] | None:
         if batch.head.head != SEVERAL_HEADS:

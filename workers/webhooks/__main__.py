@@ -9,15 +9,18 @@ import signal
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import redis
 
 from cutlayer.service import logs
+from cutlayer.service.ledger.errors import LedgerUnavailable
 from cutlayer.service.periodic import repeat
 from cutlayer.service.redis.connection import connect
 from cutlayer.service.registry.api_keys import Key, Keys, live
 from cutlayer.service.settings import Settings
-from cutlayer.service.webhooks.deliveries import Attempt, Deliveries, Due, Outcome
+from cutlayer.service.webhooks.deliveries import Attempt, Deliveries, Due, Outcome, job_id_of
+from cutlayer.workers.webhooks.moved_bodies import MovedBodies
 from cutlayer.workers.webhooks.sender import Sender
 
 log = logging.getLogger("cutlayer.workers.webhooks")
@@ -49,6 +52,7 @@ class Dispatcher:
         self.deliveries = Deliveries(client)
         self.keys = Keys(client)
         self.sender = Sender(settings)
+        self.moved_bodies = MovedBodies(settings)
         # By receiver, by key, and under "" in all.
         self.in_flight: Counter[str] = Counter()
         self.tasks: set[asyncio.Task[None]] = set()
@@ -115,21 +119,30 @@ class Dispatcher:
         lease = self.settings.webhook_seconds + self.settings.lease_seconds
         most = (min(room, MOST_IN_A_CLAIM), each, MOST_FOR_A_KEY)
         due = self.deliveries.claim(secrets.token_hex(8), lease, most, in_flight)
-        return list(zip(due, self.keys.get_many([item.job.key for item in due]), strict=True)) if due else []
+        return list(zip(due, self.keys.get_many([item.key for item in due]), strict=True)) if due else []
 
     async def _deliver(self, due: Due, key: Key | None) -> None:
         try:
-            attempt, retry_after = await self.sender.send(due, live(key.webhook_secrets) if key else [])
-            outcome = outcome_of(due, attempt, retry_after, self.settings.webhook_retries)
+            if job := due.job or await self.moved_bodies.fetch(due.id):
+                attempt, retry_after = await self.sender.send(
+                    due._replace(job=job), live(key.webhook_secrets) if key else []
+                )
+                outcome = outcome_of(due, attempt, retry_after, self.settings.webhook_retries)
+            else:
+                outcome = Outcome(due, Attempt(datetime.now(UTC), None, "The ledger has lost its body."), "failed")
             self.outcomes.append(outcome)
-            details = logs.fields(jobs=[due.job.id], delivery=due.id, status=attempt.status, error=attempt.error)
+            attempt = outcome.attempt
+            details = logs.fields(jobs=[job_id_of(due.id)], delivery=due.id, status=attempt.status, error=attempt.error)
             log.info("webhook %s", outcome.status, extra=details)
+        except LedgerUnavailable:
+            # This uses up no retry: the delivery is due again when its lease runs out.
+            pass
         finally:
             self._count(due, -1)
             self.changed.set()
 
     def _count(self, due: Due, step: int) -> None:
-        for name in {"", due.job.key, due.job.receiver or ""}:
+        for name in {"", due.key, due.receiver}:
             self.in_flight[name] += step
             if not self.in_flight[name]:
                 del self.in_flight[name]

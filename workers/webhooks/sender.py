@@ -70,6 +70,7 @@ class Sender:
 
     async def send(self, due: Due, secrets: list[str]) -> tuple[Attempt, float]:
         """Make one attempt. Returns it, and the seconds that the receiver asked us to wait."""
+        assert due.job
         job, document, url = due.job, due.job.document(), due.job.webhook or ""
         at = datetime.now(UTC)
         now = int(at.timestamp())

@@ -4,6 +4,7 @@ import shlex
 
 import msgspec
 
+from cutlayer.service.ops.storage_status import LedgerStatus, RecentRefusal
 from cutlayer.service.queue.jobs import Jobs
 from cutlayer.service.queue.worker_reports import WorkerReport, WorkerReports
 from cutlayer.service.redis import disk
@@ -38,6 +39,8 @@ class ServiceStatus(msgspec.Struct):
     pools: dict[str, Pool]
     workers: list[WorkerReport]
     webhooks: Webhooks
+    ledger: LedgerStatus | None = None
+    refusals: list[RecentRefusal] = []
     problems: list[str] = []
 
     @staticmethod
@@ -58,13 +61,15 @@ class ServiceStatus(msgspec.Struct):
             has_sender=deliveries.has_sender(),
         )
         status = ServiceStatus(Durability.of(client), jobs.room(), disk.reported_room(client), pools, workers, webhooks)
+        status.ledger, status.refusals = LedgerStatus.read(client, settings), RecentRefusal.read(client)
         status.problems = disk.faults(client) + status._problems(settings) + canaries.faults(Models(client).all())
         return status
 
     @property
     def least_room_bytes(self) -> int | None:
         """The bytes of jobs that fit both in memory and on the disk."""
-        known = [max(room, 0) for room in (self.room_bytes, self.disk_room_bytes) if room is not None]
+        rooms = (self.room_bytes, self.disk_room_bytes, self.ledger.room_bytes if self.ledger else None)
+        known = [max(room, 0) for room in rooms if room is not None]
         return min(known, default=None)
 
     def _problems(self, settings: Settings) -> list[str]:
@@ -75,6 +80,8 @@ class ServiceStatus(msgspec.Struct):
                 "Redis is full or nearly so, and new jobs get 503. "
                 "Raise CUTLAYER_MAX_MEMORY_BYTES and Redis's maxmemory, or lower CUTLAYER_RESULT_SECONDS."
             )
+        found += self.ledger.problems(settings) if self.ledger else []
+        found += [str(refusal) for refusal in self.refusals if refusal.is_problem]
         # More workers would not help a pool whose jobs wait for a head that will not load.
         stuck = {pool for worker in self.workers if worker.broken for pool in worker.pools}
         for name, pool in self.pools.items():

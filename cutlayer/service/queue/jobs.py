@@ -31,6 +31,12 @@ class Refusal(enum.Enum):
     SUBJECT_FULL = -2
     REDIS_FULL = -3
     DISK_FULL = -4
+    LEDGER_FULL = -5
+    KEY_DISK_FULL = -6
+    SUBJECT_DISK_FULL = -7
+    # Jobs have moved to the ledger since `Submission.ledger_batch`, and one of them may have this id.
+    LOOK_AGAIN = -8
+    SUBJECT_ERASED = -9
 
 
 class Submission(msgspec.Struct, gc=False):
@@ -46,6 +52,10 @@ class Submission(msgspec.Struct, gc=False):
     timeout: int = 0
     # The web process to tell when it ends.
     watcher: str = ""
+    # Under an idempotency key: the ledger's last batch when it was found to lack this id, or 0 with no look there.
+    ledger_batch: int = -1
+    # With a token: its subject's last erasure before it was made, or 0.
+    last_erasure: int = -1
 
 
 class BatchLimits(NamedTuple):
@@ -88,6 +98,8 @@ class Done(NamedTuple):
     token: str
     outcomes: Mapping[str, bytes | str]
     overran: bool = False
+    # The time in the head, for usage.
+    seconds_per_row: float = 0
 
 
 class Depth(msgspec.Struct):
@@ -114,15 +126,16 @@ class Jobs:
         small_features = []
         for number, new in enumerate(submissions, 1):
             job = new.job
-            fields += (job.id, msgspec.json.encode(job).decode(), new.lane, job.rows, new.cost)
+            fields += (job.id, msgspec.json.encode(job).decode(), new.lane, job.rows, new.cost, len(new.features))
             fields += (1 if job.webhook else 0, new.deadline, new.timeout, new.watcher)
+            fields += (new.ledger_batch, new.last_erasure)
             if len(new.features) > LARGE_BYTES:
                 commands.append(("SET", f"{incoming}{number}", new.features, "EX", 60))
                 small_features.append(b"")
             else:
                 small_features.append(new.features)
         limits = (self.settings.key_jobs, self.settings.subject_jobs)
-        # One packed argument costs redis-py and Redis much less than nine for each job.
+        # One packed argument costs redis-py and Redis much less than twelve for each job.
         commands.append(script("job_submit", *limits, incoming, msgspec.msgpack.encode(fields), *small_features))
         now, to_wake, answers = self._store(*commands)
         self.wakeup.send(to_wake)
@@ -153,7 +166,10 @@ class Jobs:
         return reply[-1] if in_transaction else reply
 
     def read(self, ids: Sequence[str], watcher: str | None = None) -> list[Job | None]:
-        """Read jobs. Each that is unfinished is sent to the web process `watcher` when it ends."""
+        """Read jobs. Those that have moved to the ledger are not found.
+
+        Each that is unfinished is sent to the web process `watcher` when it ends.
+        """
         # Many requests may ask for the same large job at once.
         unique = list(set(ids))
         commands = [script("job_watch", watcher, *unique)] if watcher else []
@@ -264,7 +280,8 @@ class Jobs:
 
     def _completion(self, done: Done) -> tuple[Any, ...]:
         outcomes = itertools.chain.from_iterable(done.outcomes.items())
-        return script("job_complete", done.token, self.keep_milliseconds, int(done.overran), *outcomes)
+        arguments = (done.token, self.keep_milliseconds, int(done.overran), done.seconds_per_row)
+        return script("job_complete", *arguments, *outcomes)
 
     def _run(self, name: str, *arguments: Any) -> Any:
         return call(self.client, script(name, *arguments))[0]

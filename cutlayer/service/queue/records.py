@@ -5,7 +5,7 @@ from typing import Literal, cast
 
 import msgspec
 
-from cutlayer.formats.jobs import JobDocument, JobStatus
+from cutlayer.formats.jobs import JobDocument, JobStatus, JobSummary
 from cutlayer.formats.outputs import Result
 
 _NULL = msgspec.Raw(b"null")
@@ -71,6 +71,22 @@ class Job(msgspec.Struct, omit_defaults=True, gc=False):
             expires_at=moment(self.expires) if self.expires else None,
             head_id=self.head_id,
             heads=self.heads,
+        )
+
+    def summary(self) -> JobSummary:
+        return JobSummary(
+            id=self.id,
+            status=self.status,
+            model=self.model,
+            version=self.version,
+            head=self.head,
+            subject=self.subject,
+            reference=self.reference,
+            rows=self.rows,
+            error=self.error,
+            created_at=moment(self.created),
+            ended_at=moment(self.ended) if self.ended else None,
+            expires_at=moment(self.expires) if self.expires else None,
         )
 
 

@@ -23,13 +23,22 @@ TIMEOUT = 5
 EXEC = ("EXEC",)
 
 _LUA = resources.files(__package__) / "lua"
-# The shared files that are put before a script, by the first word of its name.
+_FOR_DELIVERIES = ["_base", "_load", "_ended", "_deliveries"]
+_FOR_JOBS = [*_FOR_DELIVERIES, "_turns", "_jobs"]
+_FOR_ERASING = [*_FOR_JOBS, "_scan", "_erasing"]
+# The shared files that are put before a script, by its name or else by the first word of it.
 _SHARED_LUA = {
-    "job": ["_base", "_load", "_deliveries", "_turns", "_jobs"],
-    "delivery": ["_base", "_load", "_deliveries"],
+    "job": _FOR_JOBS,
+    "job_cancel": _FOR_ERASING,
+    "job_erase": _FOR_ERASING,
+    "job_search": [*_FOR_JOBS, "_scan"],
+    "subject": _FOR_ERASING,
+    "delivery": _FOR_DELIVERIES,
+    "ended": [*_FOR_DELIVERIES, "_scan"],
+    "load": ["_base", "_load"],
 }
 # A full Redis must refuse new jobs, but still let the accepted ones drain. So the default is `allow-oom`.
-_FLAGS = {"job_submit": "", "job_running": "no-writes"}
+_FLAGS = {"job_submit": "", "job_running": "no-writes", "job_search": "no-writes", "load_explain": "no-writes"}
 
 
 def connect(settings: Settings, read_bytes: int = 64 << 10) -> Client:
@@ -75,7 +84,7 @@ def broker_settings(settings: Settings, **transport: Any) -> dict[str, Any]:
 @functools.cache
 def _script(name: str) -> tuple[str, str]:
     """A script's hash and its whole source."""
-    files = [*_SHARED_LUA.get(name.partition("_")[0], ["_base"]), name]
+    files = [*(_SHARED_LUA.get(name) or _SHARED_LUA.get(name.partition("_")[0], ["_base"])), name]
     source = "".join((_LUA / f"{file}.lua").read_text() for file in files)
     source = re.sub(r"keyspace\.([A-Z_]+)", lambda found: repr(getattr(keyspace, found[1])), source)
     source = f"#!lua flags={_FLAGS.get(name, 'allow-oom')}\n{source}"

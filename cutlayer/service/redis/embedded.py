@@ -18,6 +18,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from cutlayer.errors import CutlayerError, FormatError
+from cutlayer.service import ledger_file
 from cutlayer.service.redis import disk, log_damage, rewrites
 from cutlayer.service.redis.home import LOG_FOLDER, SNAPSHOT, data_folder, socket_path
 from cutlayer.service.settings import Settings
@@ -100,6 +101,7 @@ class EmbeddedRedis:
                     fcntl.flock(users, fcntl.LOCK_UN)
                     if _try_lock(users):
                         self._stop()
+                        ledger_file.scrub_if_asked(ledger_file.path(self.settings))
                     fcntl.flock(users, fcntl.LOCK_UN)
 
     @contextlib.contextmanager

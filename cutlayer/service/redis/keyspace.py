@@ -33,6 +33,19 @@ JOBS_SIGNAL = "cl:nudge:"  # + pool, list: a worker that waits for jobs blocks o
 WAKEUP_SENT = "cl:queue:wakeup-sent"  # hash: when a wake-up task was last sent for each pool
 DEADLINES = "cl:deadlines"  # sorted set: the ids of waiting jobs that have a deadline, by that deadline
 
+# The way to the ledger. `lua/_ended.lua` defines entries, and `service/hashes.py` owners' hashes.
+ENDED = "cl:ledger:ended"  # list: an entry for each job or webhook that waits to be moved
+OPEN_BATCH = "cl:ledger:open-batch"  # hash: the token and the count of the entries that are being moved
+MOVED = "cl:ledger:moved"  # the number of the last batch that left Redis, until all that has left has expired
+ADOPTED = "cl:ledger:adopted"  # how far the first mover has listed what ended before it. Absent with no ledger
+LEDGER_REPORT = "cl:ledger:report"  # what the mover last said of the ledger
+OVER_DISK_SHARE = "cl:ledger:over-share"  # hash: when the first job expires, for each owner that may store no more
+
+# Callers.
+ERASED = "cl:erased:"  # + a subject's hash: when it was last erased, for as long as an earlier token could live
+RATE = "cl:rate:"  # + an owner's hash: the steady time by which its requests so far are within its rate
+REFUSED = "cl:refused"  # sorted set: a cause and a server key's id, by when a limit last refused a request
+
 # The queue as cutlayer 0.1 stored it. `queue/migration.py` empties these.
 OLD_LANE = "cl:lane:"  # + pool and lane, list: ids
 OLD_LANES = "cl:lanes:"  # + pool, sorted set: its lanes

@@ -14,6 +14,7 @@ from cutlayer.service.webhooks.url_policy import endpoint
 
 DeliveryStatus = Literal["pending", "delivered", "failed"]
 KEEP_FAILED_SECONDS = 7 * 24 * 3600
+BODY_RECHECK_MILLISECONDS = 3600 * 1000
 _BY_STATUS = {"pending": keyspace.PENDING_DELIVERIES, "failed": keyspace.FAILED_DELIVERIES}
 
 
@@ -31,11 +32,33 @@ class Delivery(msgspec.Struct, frozen=True):
     attempts: list[Attempt]
 
 
+class Movable(msgspec.Struct, frozen=True, array_like=True):
+    """What the ledger keeps of a delivery: its attempts once it is delivered, and until then its copy of the job."""
+
+    id: str
+    key: str
+    subject: str
+    url: str
+    attempts: bytes
+    job: bytes
+    # For a copy of the job, when to look whether Redis still has the delivery.
+    expires: int
+
+    def delivered(self) -> Delivery:
+        return _delivery(self.id, self.url, "delivered", self.attempts)
+
+
 class Due(NamedTuple):
     id: str
     token: str
-    job: Job
+    # None while it has not been fetched from the ledger.
+    job: Job | None
     tries: int
+    receiver: str = ""
+
+    @property
+    def key(self) -> str:
+        return self.receiver.partition(":")[0]
 
 
 class Outcome(NamedTuple):
@@ -54,6 +77,10 @@ def delivery_of(job: Job) -> str:
     return f"msg_{job.id}_{job.ended}"
 
 
+def job_id_of(delivery_id: str) -> str:
+    return delivery_id.split("_")[1]
+
+
 class Deliveries:
     def __init__(self, client: Client) -> None:
         self.client = client
@@ -62,7 +89,10 @@ class Deliveries:
         """`most` is how many to take, and how many may be in flight for a receiver and for a key."""
         command = script("delivery_claim", token, round(seconds * 1000), *most, msgspec.json.encode(in_flight))
         claimed = call(self.client, command)[0]
-        return [Due(name.decode(), token, Job.decode(job), int(tries)) for name, job, tries in claimed]
+        return [
+            Due(name.decode(), token, job and Job.decode(job), int(tries), receiver.decode())
+            for name, receiver, job, tries in claimed
+        ]
 
     def wait_for_new(self, seconds: float) -> None:
         self.client.blpop(keyspace.DELIVERIES_SIGNAL, seconds)
@@ -84,13 +114,36 @@ class Deliveries:
         call(self.client, script("delivery_erase", name))
 
     def get(self, key_id: str, names: Sequence[str]) -> list[Delivery]:
-        """Those of the named deliveries that exist and belong to this key."""
+        """Those of the named deliveries that are in Redis and belong to this key."""
         commands = [("HMGET", keyspace.DELIVERY + name, "key", "url", "status", "attempts") for name in names]
         return [
-            Delivery(name, name.split("_")[1], url.decode(), status.decode(), _attempts.decode_lines(attempts))
+            _delivery(name, url.decode(), status.decode(), attempts)
             for name, (key, url, status, attempts) in zip(names, call(self.client, *commands), strict=True)
             if key == key_id.encode()
         ]
+
+    def movable(self, names: Sequence[str]) -> list[Movable]:
+        """What there is to move of these deliveries."""
+        if not names:
+            return []
+        commands: list[tuple[str, ...]] = [("TIME",)]
+        for name in names:
+            commands.append(("HMGET", keyspace.DELIVERY + name, "status", "key", "subject", "url", "attempts", "job"))
+            commands.append(("PEXPIRETIME", keyspace.DELIVERY + name))
+        (seconds, _), *replies = call(self.client, *commands)
+        found = []
+        for name, fields, expires in zip(names, replies[::2], replies[1::2], strict=True):
+            status, key, subject, url, attempts, job = (field or b"" for field in fields)
+            if status == b"delivered":
+                found.append(Movable(name, key.decode(), subject.decode(), url.decode(), attempts, b"", expires))
+            elif job:
+                look_again = int(seconds) * 1000 + BODY_RECHECK_MILLISECONDS
+                found.append(Movable(name, key.decode(), subject.decode(), "", b"", job, look_again))
+        return found
+
+    def existing(self, names: Sequence[str]) -> list[str]:
+        replies = call(self.client, *(("EXISTS", keyspace.DELIVERY + name) for name in names))
+        return [name for name, exists in zip(names, replies, strict=True) if exists]
 
     def listing(self, key_id: str, status: str, limit: int, offset: int = 0) -> list[Delivery]:
         """A key's pending or failed deliveries, newest first."""
@@ -117,3 +170,7 @@ class Deliveries:
 
 
 _attempts = msgspec.json.Decoder(Attempt)
+
+
+def _delivery(name: str, url: str, status: DeliveryStatus, attempts: bytes) -> Delivery:
+    return Delivery(name, job_id_of(name), url, status, _attempts.decode_lines(attempts))

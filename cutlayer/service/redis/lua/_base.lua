@@ -8,9 +8,11 @@
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local clock = redis.call('MGET', keyspace.SWEPT, keyspace.CLOCK_OFFSET)
+local clock = redis.call('MGET', keyspace.SWEPT, keyspace.CLOCK_OFFSET, keyspace.ADOPTED)
 local last_sweep, clock_offset = tonumber(clock[1]), tonumber(clock[2]) or 0
 local steady = math.max(now + clock_offset, last_sweep or 0)
+-- Whether a mover takes ended jobs to a ledger. It is read with the clocks only to save a command.
+local has_mover = clock[3]
 
 -- Calls a command with a long list of arguments, in chunks that fit Lua's stack. `key` is nil for a command that
 -- takes only the list. Returns the reply, with the chunks' lists joined.

@@ -7,6 +7,10 @@ local function delivery_id(record)
   return string.format('msg_%s_%d', record.id, record.ended)
 end
 
+local function expiry_of(stored_job)
+  return string.match(stored_job, '"expires":(%d+)')
+end
+
 -- Sets when a delivery is next due, or with no time takes it off the schedule. A receiver is due when its earliest
 -- delivery is, but not before the present, so one that was just served goes after the others.
 local function schedule(receiver, id, due)
@@ -28,6 +32,7 @@ local function create_delivery(record, stored_job)
     'receiver', record.receiver, 'url', record.webhook, 'status', 'pending', 'tries', 0, 'attempts', '', 'bytes', bytes)
   redis.call('ZADD', keyspace.PENDING_DELIVERIES .. record.key, steady, id)
   charge(owners_of(record.key, record.subject), bytes)
+  offer_delivery(BODY_ENTRY, id, #stored_job)
   schedule(record.receiver, id, steady)
   signal(keyspace.DELIVERIES_SIGNAL)
 end

@@ -8,6 +8,7 @@
 --   rows, cost    its rows, and the bytes set aside for its features and results
 --   rows_done     the rows that have results, for a job that is too large for one batch and is run in parts
 --   part_rows     the rows of the part that is running, or 0
+--   feature_bytes and head_seconds, for usage
 --   accepted      steady time
 --   deadline      steady time, or 0 for none
 --   deaths        how often its worker has stopped while running it. Over 0 it is a suspect, and is run alone
@@ -19,17 +20,17 @@
 --
 -- Changes gather in tables and `write_changes` writes them: a few large commands cost far less than many small ones.
 
-local STATE_FORMAT = '<I4I4I4I4ddBBBss'
+local STATE_FORMAT = '<I4I4I4I4I4fddBBBss'
 local known_jobs = {}
 local changed_states, ended_ids, dropped_keys, totals, announcements = {}, {}, {}, {}, {}
 
 local function decode_state(id, state)
-  local rows, cost, rows_done, part_rows, accepted, deadline, deaths, overran, webhook, lease, watchers, lane_start =
-    struct.unpack(STATE_FORMAT, state)
+  local rows, cost, rows_done, part_rows, feature_bytes, head_seconds, accepted, deadline, deaths, overran, webhook,
+    lease, watchers, lane_start = struct.unpack(STATE_FORMAT, state)
   return {
     id = id, rows = rows, cost = cost, rows_done = rows_done, part_rows = part_rows, accepted = accepted,
     deadline = deadline, deaths = deaths, overran = overran, webhook = webhook, lease = lease, watchers = watchers,
-    lane = lane_named(string.sub(state, lane_start)),
+    feature_bytes = feature_bytes, head_seconds = head_seconds, lane = lane_named(string.sub(state, lane_start)),
   }
 end
 
@@ -37,14 +38,15 @@ local function save(job)
   known_jobs[job.id] = job
   changed_states[#changed_states + 1] = job.id
   changed_states[#changed_states + 1] = struct.pack(STATE_FORMAT, job.rows, job.cost, job.rows_done, job.part_rows,
-    job.accepted, job.deadline, job.deaths, job.overran, job.webhook, job.lease, job.watchers) .. job.lane.name
+    job.feature_bytes, job.head_seconds, job.accepted, job.deadline, job.deaths, job.overran, job.webhook, job.lease,
+    job.watchers) .. job.lane.name
 end
 
-local function new_job(id, lane_name, rows, cost, webhook)
+local function new_job(id, lane_name, rows, cost, feature_bytes, webhook)
   return {
     id = id, rows = tonumber(rows), cost = tonumber(cost), rows_done = 0, part_rows = 0, accepted = steady,
     deadline = 0, deaths = 0, overran = 0, webhook = tonumber(webhook), lease = '', watchers = '',
-    lane = lane_named(lane_name),
+    feature_bytes = feature_bytes, head_seconds = 0, lane = lane_named(lane_name),
   }
 end
 
@@ -78,14 +80,6 @@ local function count_unfinished(job, sign)
   end
 end
 
--- Charges an ended job's owners for it until it expires (sign 1), or takes that back (sign -1).
-local function count_ended(owners, stored_job, ended, expires, sign)
-  local OVERHEAD_BYTES = 128
-  local bytes = sign * (#stored_job + OVERHEAD_BYTES)
-  charge(owners, bytes)
-  refund_later(owners, bytes, refund_time(ended, expires))
-end
-
 -- Describes one way to end: the status, how long the job is then kept, and any error message.
 local function ending_as(status, keep_for, message)
   local expires = now + keep_for
@@ -115,7 +109,9 @@ local function finish(job, ending, record, results)
   end
   if job.deadline > 0 then redis.call('ZREM', keyspace.DEADLINES, id) end
   count_unfinished(job, -1)
-  count_ended(job.lane.owners, stored_job, now, ending.expires, 1)
+  count_ended(job.lane.owners, #stored_job, now, ending.expires, 1)
+  offer_job(id, #stored_job, now, ending.expires, job.rows, job.feature_bytes, results and #results or 0,
+    job.head_seconds, job.lane.key_and_model .. ending.status)
   add(totals, job.lane.model_and_version .. ':' .. ending.status, 1)
 
   if job.watchers ~= '' then
@@ -209,6 +205,7 @@ local function write_changes()
   call_with_list('HDEL', keyspace.STATES, ended_ids)
   call_with_list('DEL', nil, dropped_keys)
   write_load()
+  write_entries()
   for field, amount in pairs(totals) do
     redis.call('HINCRBY', keyspace.TOTALS, field, amount)
     redis.call('HSET', keyspace.TOTALS, string.match(field, '^.*:') .. 'last', now)

@@ -19,6 +19,12 @@ local function owners_of(key, subject)
   return owners
 end
 
+-- An owner as `service/hashes.py` names it. The empty key stands for the whole service.
+local function hash_of(owner)
+  owner.hash = owner.hash or string.sub(redis.sha1hex(string.sub(owner.jobs, #'jobs:' + 1)), 1, 16)
+  return owner.hash
+end
+
 -- A negative charge is a refund.
 local function charge(owners, bytes)
   for i = 1, #owners do add(load_changes, owners[i].bytes, bytes) end
@@ -34,6 +40,14 @@ end
 local function refund_later(owners, bytes, at)
   refund_changes[at] = refund_changes[at] or {}
   for i = 1, #owners do add(refund_changes[at], owners[i].bytes, bytes) end
+end
+
+-- Charges an ended job's owners for its bytes until it expires (sign 1), or takes that back (sign -1).
+local function count_ended(owners, size, ended, expires, sign)
+  local OVERHEAD_BYTES = 128
+  local bytes = sign * (size + OVERHEAD_BYTES)
+  charge(owners, bytes)
+  refund_later(owners, bytes, refund_time(ended, expires))
 end
 
 local function increment(hash, changes)

@@ -27,6 +27,7 @@ local function lane_named(name)
       pool_field = 'pool:' .. pool,
       head = head,
       model_and_version = string.match(head, '^[^:]*:[^:]*'),
+      key_and_model = key .. ' ' .. string.match(head, '^[^:]*') .. ' ',
       owners = owners_of(key, subject),
     }
   end

@@ -8,7 +8,7 @@
 --   5  the most that may be in flight for one server key
 --   6  as JSON, how many are in flight now, by receiver and by server key
 --
--- Returns for each delivery its id, its job as stored, and its tries so far.
+-- Returns for each delivery its id, its receiver, its job as stored or nil if the ledger has that, and its tries so far.
 
 local token, lease_end, most = ARGV[1], steady + ARGV[2], tonumber(ARGV[3])
 local most_for_receiver, most_for_key, in_flight = tonumber(ARGV[4]), tonumber(ARGV[5]), cjson.decode(ARGV[6])
@@ -31,7 +31,7 @@ for _, receiver in ipairs(redis.call('ZRANGE', keyspace.RECEIVERS, '-inf', stead
       local stored_job, tries = unpack(redis.call('HMGET', keyspace.DELIVERY .. id, 'job', 'tries'))
       redis.call('HSET', keyspace.DELIVERY .. id, 'lease', token)
       schedule(receiver, id, lease_end)
-      claimed[#claimed + 1] = { id, stored_job, tries }
+      claimed[#claimed + 1] = { id, receiver, stored_job, tries }
       in_flight[key] = (in_flight[key] or 0) + 1
     end
   elseif key_room <= 0 and not in_flight[receiver] then

@@ -14,7 +14,9 @@ local function mark_delivered(id, stored_job)
   local owners, bytes = reclaim_charge(id)
   charge(owners, -bytes)
   redis.call('HDEL', keyspace.DELIVERY .. id, 'job', 'bytes')
-  redis.call('PEXPIREAT', keyspace.DELIVERY .. id, string.match(stored_job, '"expires":(%d+)'))
+  local expires = stored_job and expiry_of(stored_job) or redis.call('HGET', keyspace.DELIVERY .. id, 'expires')
+  redis.call('PEXPIREAT', keyspace.DELIVERY .. id, expires)
+  offer_delivery(DELIVERED_ENTRY, id, 0)
 end
 
 local function mark_failed(id, key)
@@ -50,3 +52,4 @@ for i = 2, #ARGV, 5 do
   end
 end
 write_load()
+write_entries()

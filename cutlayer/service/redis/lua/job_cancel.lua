@@ -1,16 +1,15 @@
--- Cancels a job if it is unfinished. A running head is not interrupted, but its result is dropped.
+-- Cancels a job if it is unfinished.
 --
 -- Arguments:
 --   1  the job's id
 --   2  how long an ended job is kept
 --
--- Returns the job as stored, or nil if there is none.
+-- Returns the job as stored, or nil if Redis has none.
 
 local id, keep_for = ARGV[1], tonumber(ARGV[2])
 local job = fetch_jobs({ id })[1]
 if not job then return redis.call('GET', keyspace.JOB .. id) end
 
-local stored_job = finish(job, ending_as('canceled', keep_for))
-if job.lease == '' then forget_place(job) else redis.call('LREM', keyspace.LEASE .. job.lease, 1, id) end
+local stored_job = cancel(job, keep_for)
 write_changes()
 return stored_job

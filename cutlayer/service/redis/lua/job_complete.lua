@@ -4,14 +4,15 @@
 --   1  the lease's token
 --   2  how long an ended job is kept
 --   3  1 if the batch ran out of time, or else 0
+--   4  the seconds that the head took for each row
 --   then two for each job: its id, and its results as a JSON array or else an error message
 --
 -- A job of the batch that is not named waits again, as a suspect if the batch ran out of time.
 -- Returns how many jobs it ended.
 
 local token, keep_for, overran = ARGV[1], tonumber(ARGV[2]), ARGV[3] == '1'
-local outcomes = {}
-for i = 4, #ARGV, 2 do outcomes[ARGV[i]] = ARGV[i + 1] end
+local row_seconds, outcomes = tonumber(ARGV[4]), {}
+for i = 5, #ARGV, 2 do outcomes[ARGV[i]] = ARGV[i + 1] end
 
 -- Stores one part's results. Returns the whole job's if that was its last part.
 local function add_part(job, results)
@@ -30,6 +31,7 @@ local succeeded, ARRAY_START = ending_as('succeeded', keep_for), string.byte('['
 -- Backwards, so that jobs put back at the front keep their order.
 for i = #jobs, 1, -1 do
   local job, outcome = jobs[i], outcomes[ids[i]]
+  job.head_seconds = job.head_seconds + row_seconds * (job.part_rows > 0 and job.part_rows or job.rows)
   if not outcome then
     if overran then job.deaths, job.overran = math.max(job.deaths, 1), 1 end
     requeue(job)

@@ -18,7 +18,7 @@ for i = 4, #ARGV, 6 do
   if redis.call('LINDEX', list, 0) ~= id then break end
   redis.call('LPOP', list)
   if lane ~= '' and redis.call('EXISTS', keyspace.FEATURES .. id) == 1 and not fetch_jobs({ id })[1] then
-    local job = new_job(id, lane, rows, cost, webhook)
+    local job = new_job(id, lane, rows, cost, redis.call('STRLEN', keyspace.FEATURES .. id), webhook)
     job.deadline = tonumber(deadline)
     if job.deadline > 0 then redis.call('ZADD', keyspace.DEADLINES, job.deadline, id) end
     save(job)
