@@ -1,8 +1,9 @@
 """The client's entry point."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from urllib.parse import quote, urlencode
 
 import msgspec
 import platformdirs
@@ -14,6 +15,7 @@ from cutlayer.client.loader import Loader
 from cutlayer.client.model import Model
 from cutlayer.client.transport import Transport
 from cutlayer.errors import InputError
+from cutlayer.formats.jobs import JobPage, JobStatus, JobSummary
 from cutlayer.formats.statement import parse_publishers
 
 
@@ -116,6 +118,55 @@ class Client:
         """
         found = self._transport.request("GET", job.path(job_id), job.Job, deadline=self._transport.deadline())
         return job.bind(found, self._transport)
+
+    def jobs(
+        self,
+        *,
+        subject: str | None = None,
+        model: str | None = None,
+        status: JobStatus | None = None,
+        reference: str | None = None,
+        page_size: int = 100,
+    ) -> Iterator[JobSummary]:
+        """List the jobs of this key, or of this token's subject, newest first. Pages are fetched as they are needed.
+
+        Args:
+            subject: Only this subject's.
+            model: Only this model's.
+            status: Only those with this status.
+            reference: Only those with this reference.
+            page_size: How many to fetch at a time, up to 1,000.
+
+        Yields:
+            Each job without its results, which `job(id)` has.
+
+        Raises:
+            ServiceError: The service has no ledger, refused a filter, or cannot be reached.
+        """
+        asked = {"subject": subject, "model": model, "status": status, "reference": reference, "limit": page_size}
+        while True:
+            query = urlencode({name: value for name, value in asked.items() if value is not None})
+            page = self._transport.request("GET", f"/v1/jobs?{query}", JobPage, deadline=self._transport.deadline())
+            yield from page.jobs
+            if not page.next_cursor:
+                return
+            asked["cursor"] = page.next_cursor
+
+    def erase_subject(self, subject: str) -> None:
+        """Erase all that the service holds about a subject, and end its tokens. This needs a server key.
+
+        Args:
+            subject: As given to `create_token`. One that the service does not know is no error.
+
+        Raises:
+            InputError: The subject is empty.
+            ServiceError: The client has a token, or the erasure may be incomplete. Calling again is safe.
+        """
+        if not subject:
+            raise InputError("Name the subject to erase.")
+        # Dots are escaped too, or a subject named ".." would be taken for a step in the path.
+        path = "/v1/subjects/" + quote(subject, safe="").replace(".", "%2E")
+        self._transport.request("DELETE", path, type(None), deadline=self._transport.deadline())
 
     def create_token(
         self,

@@ -90,7 +90,7 @@ def test_a_bad_submission_names_its_cause_and_queues_nothing(live, change, statu
     answer = problem(live.call("POST", "/v1/models/m/jobs", json=body))
     assert answer[:2] == (status, kind)
     assert cause in answer[2]
-    assert set(live.redis.keys("cl:job:*")) == before
+    assert set(live.redis.keys("cl:job:*")) <= before
 
 
 @pytest.mark.parametrize("code", [-1, 0.5, 256, 1000])

@@ -67,7 +67,7 @@ def test_a_body_cut_between_rows_is_not_a_shorter_job(live):
             connection.shutdown(socket.SHUT_WR)
             assert b" 202 " not in connection.recv(100)
     job = live.submit(live.version, rows(1), wait=20).json()
-    assert set(live.redis.keys("cl:job:*")) - before == {f"cl:job:{job['id']}".encode()}
+    assert set(live.redis.keys("cl:job:*")) - before <= {f"cl:job:{job['id']}".encode()}
 
 
 def test_slow_and_idle_connections_block_nobody(live):

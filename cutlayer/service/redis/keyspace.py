@@ -7,6 +7,7 @@ The Lua scripts write `keyspace.NAME`, which `connection` replaces with the valu
 API_KEYS = "cl:keys"  # hash: each server key's record, by id
 MODELS = "cl:models"  # hash: each model's record, by name
 POOLS = "cl:pools"  # set: the pools that models have been published to
+BASELINES = "cl:baselines"  # hash: each head's answers in its audit, by its extractor's id and its own
 CATALOG_CHANNEL = "cl:catalog"  # channel: a server key or a model has changed
 
 # Jobs.
