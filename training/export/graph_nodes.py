@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from cutlayer.formats.features import Array
 from cutlayer.training.export.onnx_export import IR_VERSION, OPSET
 
 
@@ -32,6 +33,13 @@ class Nodes:
         nodes = [*self._nodes, helper.make_node("Identity", [result], [output.name])]
         graph = helper.make_graph(nodes, "front", [x], [output], self._constants)
         return helper.make_model(graph, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)])
+
+
+def example_after(front: onnx.ModelProto) -> dict[str, Array]:
+    """Two rows like those that `front` gives, with which to export what follows it."""
+    (output,) = front.graph.output
+    shape = [axis.dim_value for axis in output.type.tensor_type.shape.dim[1:]]
+    return {output.name: np.zeros((2, *shape), np.float32)}
 
 
 def join(front: onnx.ModelProto, model: onnx.ModelProto) -> onnx.ModelProto:

@@ -4,7 +4,9 @@ ONNX has an STFT operator, but builds for phones often leave it out. Here the tr
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
@@ -23,6 +25,54 @@ _HOP_SECONDS = 0.01
 _MOST_FRAMES = 200
 # A microphone's constant offset spreads up to this pitch.
 _LOWEST_PITCH = 50
+
+
+class SoundNodes(Nodes):
+    """The nodes between `x`, which holds clips of `spec`, and a tensor with the name `output`."""
+
+    def __init__(self, output: str, spec: AudioInput) -> None:
+        super().__init__(output)
+        self._output, self._length = output, spec.length
+
+    def number(self, value: Any) -> str:
+        return self.constant(value, np.float32)
+
+    def waves(self, window: Array, size: int) -> list[str]:
+        """The cosine and the sine filters of a Fourier transform of `size` steps, under a window.
+
+        The runtime works them out once, as it loads. Stored, they would be most of a bundle.
+        """
+        speeds = 2 * np.pi * np.fft.rfftfreq(size)[:, None, None]
+        angles = self.add("Mul", self.number(speeds), self.number(np.arange(len(window))))
+        return [self.add("Mul", self.add(wave, angles), self.number(window)) for wave in ("Cos", "Sin")]
+
+    def power(self, sound: str, waves: list[str], hop: int, pads: list[int]) -> str:
+        """The power of each pitch in each frame, as [rows, pitches, frames]. `pads` are zeros before and after."""
+        channel = self.add("Unsqueeze", sound, self.constant([1]))
+        parts = [self.add("Conv", channel, filters, strides=[hop], pads=pads) for filters in waves]
+        return self.add("Add", *(self.add("Mul", part, part) for part in parts))
+
+    def sound_length(self) -> str:
+        """How many samples of each clip come before its padding, as [rows, 1]."""
+        counts = self._steps(1, 1, self._length)
+        return self.add(
+            "ReduceMax", self.add("Mul", self.add("Sign", self.add("Abs", "x")), counts), self.constant([1])
+        )
+
+    def are_within(self, limit: str, first: int, step: int, count: int) -> str:
+        """For each of `count` evenly spaced numbers, 1 if it is at most `limit` and otherwise 0."""
+        return self.add("Cast", self.add("LessOrEqual", self._steps(first, step, count), limit), to=TensorProto.FLOAT)
+
+    def front(self, result: str, shape: Sequence[int]) -> onnx.ModelProto:
+        """The graph that gives `result`, which has this shape for each row."""
+        return self.model(
+            helper.make_tensor_value_info("x", TensorProto.FLOAT, ["rows", self._length]),
+            result,
+            helper.make_tensor_value_info(self._output, TensorProto.FLOAT, ["rows", *shape]),
+        )
+
+    def _steps(self, first: int, step: int, count: int) -> str:
+        return self.add("Range", self.number(first), self.number(first + step * count), self.number(step))
 
 
 @dataclass(frozen=True)
@@ -57,37 +107,14 @@ class LogMel:
 
     def front(self) -> onnx.ModelProto:
         """From float32 [rows, length] to [rows, bands, frames]."""
-        nodes = Nodes(OUTPUT)
-
-        def number(value: float) -> str:
-            return nodes.constant(value, np.float32)
-
-        power = nodes.add("MatMul", nodes.constant(self.filters(), np.float32), self._power(nodes))
+        nodes = SoundNodes(OUTPUT, self.spec)
+        hann = np.sin(np.pi * np.arange(self.window) / self.window) ** 2
+        power = nodes.power("x", nodes.waves(hann, self.window), self.hop, pads=[self.window // 2] * 2)
+        bands = nodes.add("MatMul", nodes.number(self.filters()), power)
         if self.pooling > 1:
-            power = nodes.add("AveragePool", power, kernel_shape=[self.pooling], strides=[self.pooling])
-        peak = nodes.add("Add", nodes.add("ReduceMax", power, nodes.constant([1, 2])), number(1e-20))
+            bands = nodes.add("AveragePool", bands, kernel_shape=[self.pooling], strides=[self.pooling])
+        peak = nodes.add("Add", nodes.add("ReduceMax", bands, nodes.constant([1, 2])), nodes.number(1e-20))
         floor = 10 ** (-DECIBELS / 10)
-        above_floor = nodes.add("Div", nodes.add("Div", power, peak), number(floor))
-        logarithm = nodes.add("Log", nodes.add("Add", above_floor, number(1)))
-        return nodes.model(
-            helper.make_tensor_value_info("x", TensorProto.FLOAT, ["rows", self.spec.length]),
-            nodes.add("Div", logarithm, number(-math.log(floor))),
-            helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["rows", *self.shape]),
-        )
-
-    def _power(self, nodes: Nodes) -> str:
-        """The power of each pitch in each frame of `x`."""
-        steps = np.arange(self.window)
-        speeds = 2 * np.pi * np.fft.rfftfreq(self.window)
-        hann = nodes.constant(np.sin(np.pi * steps / self.window) ** 2, np.float32)
-        # The runtime works the filters out once, as it loads. Stored, they would be most of the bundle.
-        angles = nodes.add("Mul", nodes.constant(speeds[:, None, None], np.float32), nodes.constant(steps, np.float32))
-        sound = nodes.add("Unsqueeze", "x", nodes.constant([1]))
-        squares = []
-        for wave in ("Cos", "Sin"):
-            filters = nodes.add("Mul", nodes.add(wave, angles), hann)
-            part = nodes.add(
-                "Conv", sound, filters, kernel_shape=[self.window], strides=[self.hop], pads=[self.window // 2] * 2
-            )
-            squares.append(nodes.add("Mul", part, part))
-        return nodes.add("Add", *squares)
+        above_floor = nodes.add("Div", nodes.add("Div", bands, peak), nodes.number(floor))
+        logarithm = nodes.add("Log", nodes.add("Add", above_floor, nodes.number(1)))
+        return nodes.front(nodes.add("Div", logarithm, nodes.number(-math.log(floor))), self.shape)

@@ -46,12 +46,14 @@ class Preprocessor:
         backbone: A frozen pretrained model, whose embeddings the encoder then takes.
         tokenizer: A text backbone's tokenizer, as JSON.
         recipe: How an image backbone has photos resized. Without one they are stretched to the size in `spec`.
+        sound_front: The nodes that prepare a clip of sound for a backbone. Without them it becomes a spectrogram.
     """
 
     spec: Input
     backbone: nn.Module | None = None
     tokenizer: bytes | None = None
     recipe: resize.Recipe | None = None
+    sound_front: onnx.ModelProto | None = None
 
     @staticmethod
     def choose(spec: Input, backbone: str | None, size: int | None) -> "Preprocessor":
@@ -84,7 +86,7 @@ class Preprocessor:
         if isinstance(self.spec, ImageInput):
             return _resized(feeds, self.recipe or resize.Recipe.stretch(self.spec))
         if isinstance(self.spec, AudioInput):
-            front = Graph(spectrogram.LogMel(self.spec).front().SerializeToString(), threads=1)
+            front = Graph(self._front_for(self.spec).SerializeToString(), threads=1)
             return ([front(inputs)] for inputs in feeds)
         return (list(inputs.values()) for inputs in feeds)
 
@@ -117,14 +119,16 @@ class Preprocessor:
         """The whole extractor's graph, given the layers that follow the preprocessor and their outputs' names."""
         whole = _Whole(self.backbone or nn.Identity(), rest).cpu().eval()
         if isinstance(self.spec, AudioInput):
-            log_mel = spectrogram.LogMel(self.spec)
-            example = {spectrogram.OUTPUT: np.zeros((2, *log_mel.shape), np.float32)}
-            return graph_nodes.join(log_mel.front(), onnx_export.to_onnx(whole, example, outputs))
+            front = self._front_for(self.spec)
+            return graph_nodes.join(front, onnx_export.to_onnx(whole, graph_nodes.example_after(front), outputs))
         if not isinstance(self.spec, ImageInput):
             return onnx_export.to_onnx(whole, onnx_export.synthetic(self.spec, self.tokenizer), outputs)
         example = {"pixels": np.zeros((2, 3, self.spec.height, self.spec.width), np.float32)}
         recipe = self.recipe or resize.Recipe.stretch(self.spec)
         return resize.prepend(recipe, onnx_export.to_onnx(whole, example, outputs))
+
+    def _front_for(self, spec: AudioInput) -> onnx.ModelProto:
+        return self.sound_front or spectrogram.LogMel(spec).front()
 
 
 def _resized(feeds: Iterable[dict[str, Array]], recipe: resize.Recipe) -> Iterator[list[Array]]:
