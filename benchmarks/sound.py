@@ -55,6 +55,9 @@ def conditions(rng: np.random.Generator) -> dict[str, Callable[[np.ndarray], Any
         x = signal.lfilter([1], [1, -0.9], rng.normal(size=steps))
         return x / x.std()
 
+    def room() -> np.ndarray:
+        return 10 ** rng.uniform(-3.5, -2) * noise(rng.integers(2400, 4 * RATE))
+
     def noisy(x: np.ndarray, decibels: float) -> np.ndarray:
         padded = apart(x)
         return padded + noise(len(padded)) * x.std() * 10 ** (-decibels / 20)
@@ -80,7 +83,7 @@ def conditions(rng: np.random.Generator) -> dict[str, Callable[[np.ndarray], Any
         "In an echoing room": lambda x: (echoing(x), RATE),
         "Twice, a second apart": lambda x: (np.r_[x, np.full(RATE, x.mean()), x], RATE),
         "Only its first 40 ms": lambda x: (start(x), RATE),
-        "Room noise alone, 0.3 to 4 s": lambda _: (0.002 * noise(rng.integers(2400, 4 * RATE)), RATE),
+        "Room noise alone, 0.3 to 4 s at -70 to -40 dB": lambda _: (room(), RATE),
     }
 
 

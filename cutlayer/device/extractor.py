@@ -48,7 +48,7 @@ class Extractor:
             )
 
     def extract(self, samples: Iterable[Any]) -> Array:
-        """A row of features for each array, image, text or table row."""
+        """A row of features for each array, image, recording, text or table row."""
         parts = [np.empty((0, self.features.dim), self.features.dtype)]
         parts += (batch.features for batch in self._batches(samples))
         return np.concatenate(parts)
@@ -59,7 +59,7 @@ class Extractor:
         return Extraction(np.concatenate(features), np.concatenate(scores))
 
     def read(self, path: str | Path) -> Sequence[Any]:
-        """The samples in a file: an image, an array or several, a table's rows, lines of text, or a recording."""
+        """The samples in a file: an image, a sound, arrays, a table's rows, lines of text, or a sensor's windows."""
         return feeds.read(self.input, Path(path))
 
     def windows(self, recording: Any) -> list[Array]:

@@ -41,7 +41,7 @@ def _samples(dataset: Dataset) -> str:
         case ImageInput():
             return "images"
         case AudioInput(rate=rate, length=length):
-            return f"recordings, to be heard at {rate:,} Hz for up to {length / rate:.3g} seconds,"
+            return f"recordings, to be heard at {rate:,} Hz for up to {length / rate:.2f} seconds,"
         case TextInput():
             return "texts"
         case TableInput():

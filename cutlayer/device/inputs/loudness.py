@@ -11,8 +11,8 @@ from cutlayer.formats.inputs import AudioInput
 FRAMES_PER_SECOND = 50
 # 80 dB under full scale, which is a few steps of 16-bit sound.
 _SILENT = 1e-4
-# 46 dB under full scale. A microphone in a quiet room stays below this.
-_FAINT = 0.005
+# 50 dB under full scale. A microphone in a quiet room stays below this.
+_FAINT = 0.003
 # A recording whose peak is not this many times its background is steady.
 _STANDS_OUT = 3
 # The part that the model hears must hold this share of all the sound.

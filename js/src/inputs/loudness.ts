@@ -6,8 +6,8 @@ import type { InputOf } from "../manifest.js";
 const FRAMES_PER_SECOND = 50;
 // 80 dB under full scale, which is a few steps of 16-bit sound.
 const SILENT = 1e-4;
-// 46 dB under full scale. A microphone in a quiet room stays below this.
-const FAINT = 0.005;
+// 50 dB under full scale. A microphone in a quiet room stays below this.
+const FAINT = 0.003;
 // A recording whose peak is not this many times its background is steady.
 const STANDS_OUT = 3;
 // The part that the model hears must hold this share of all the sound.

@@ -27,7 +27,9 @@ def test_each_clip_of_a_batch_gets_what_the_processor_gives_its_recording_alone(
     rng = np.random.default_rng(0)
     recordings = [in_a_room(sound(kind, rng), rng, before=0.1, after=0.1).astype(np.float32) + 0.01 for kind in EVENTS]
     graph = Graph(audio_processors.front(processor, SPEC, pads=True).SerializeToString())
-    for got, x in zip(graph({"x": np.stack([audio.clip(SPEC, (x, 16_000)) for x in recordings])}), recordings, strict=True):
+    for got, x in zip(
+        graph({"x": np.stack([audio.clip(SPEC, (x, 16_000)) for x in recordings])}), recordings, strict=True
+    ):
         (expected,) = processor(x, sampling_rate=16_000, return_tensors="np")[processor.model_input_names[0]]
         if family == "Wav2Vec2":
             expected = np.pad(expected, (0, SPEC.length - len(x)))
