@@ -3,17 +3,12 @@
 import argparse
 import csv
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from benchmarks import datasets
 from benchmarks.privacy import cutlayer
-from cutlayer.formats.features import FeatureSpec
-from cutlayer.heads import modules
-from cutlayer.training.api import galleries
 from tests.support.service import Service
 
 
@@ -48,28 +43,6 @@ def unseen(data: Path, out: Path) -> None:
             print(f"  served: {kept:.1%}, {right:.1%} with no threshold; {added}")
 
 
-def million(data: Path, out: Path) -> None:
-    torch.set_num_threads(1)
-    rng, spec = np.random.default_rng(0), FeatureSpec(64, "uint8", 16)
-    entries, queries = rng.integers(16, size=(1_000_000, 64), dtype=np.uint8), rng.integers(16, size=(64, 64))
-    for each in (1, 10):
-        labels = (np.arange(len(entries)) // each).astype(str)
-        start = time.perf_counter()
-        head, weights = galleries.Entries(entries, labels, np.ones(len(labels), bool)).head("gallery", spec)
-        built = time.perf_counter() - start
-        gallery, times = modules.load_gallery(weights, spec), []
-        for _ in range(5):
-            start = time.perf_counter()
-            _, found = gallery(torch.tensor(queries).float(), 5)
-            times.append(time.perf_counter() - start)
-        a, b = ((x - 7.5) / np.linalg.norm(x - 7.5, axis=1, keepdims=True) for x in (queries, entries))
-        expected = [np.argsort(-(b @ query).reshape(-1, each).max(axis=1))[:5] for query in a]
-        same = np.mean(np.array(head.labels)[found.numpy()].astype(int) == expected)
-        print(
-            f"a million, {each} a label: built in {built:.1f} s, 64 rows in {np.median(times):.2f} s, {same:.0%} same"
-        )
-
-
 def memory(data: Path, out: Path) -> None:
     rng = np.random.default_rng(0)
     y, secret = rng.integers(10, size=(2, 100_000))
@@ -89,7 +62,7 @@ def backbones(data: Path, out: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (memory, backbones, tasks, unseen, million)}
+    parts = {part.__name__: part for part in (memory, backbones, tasks, unseen)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

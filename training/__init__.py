@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cutlayer.training.api.auditing import audit as audit
     from cutlayer.training.api.galleries import add_entries as add_entries
+    from cutlayer.training.api.galleries import calibrate_gallery as calibrate_gallery
     from cutlayer.training.api.galleries import remove_entries as remove_entries
     from cutlayer.training.api.new_heads import train_head as train_head
     from cutlayer.training.api.package_heads import Head as Head
@@ -23,6 +24,7 @@ _MODULES = {
     "Texts": "api.package_inputs",
     "add_entries": "api.galleries",
     "audit": "api.auditing",
+    "calibrate_gallery": "api.galleries",
     "package": "api.packaging",
     "remove_entries": "api.galleries",
     "train": "api.training",

@@ -11,10 +11,11 @@ from cutlayer.errors import InputError
 if TYPE_CHECKING:
     from cutlayer.formats.features import FeatureSpec
 
-Drawing = Literal["digit"]
+Drawing = Literal["digit", "symbol"]
 Output = Literal["class", "tags", "numbers"]
 Names = str | Sequence[str]
 LIMIT = 5.0
+FALSE_ACCEPTS = 0.01
 MAX_CODES = 4096
 
 
@@ -71,3 +72,8 @@ def parse_bits(bits: str | int) -> "FeatureSpec":
 def check_limit(limit: float) -> None:
     if not 0 <= limit <= 100:
         raise InputError(f"The limit is in points of balanced accuracy, from 0 to 100, not {limit}.")
+
+
+def check_false_accepts(share: float) -> None:
+    if not 0 < share <= 1:
+        raise InputError(f"--false-accepts is a share, above 0 and at most 1, not {share:g}. For 1%, write 0.01.")

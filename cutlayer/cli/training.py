@@ -8,7 +8,7 @@ import typer
 from cutlayer.cli.common import Json, report, require
 from cutlayer.terminal import printable
 from cutlayer.training.columns import Kind
-from cutlayer.training.options import LIMIT, Drawing, Output, Rule
+from cutlayer.training.options import FALSE_ACCEPTS, LIMIT, Drawing, Output, Rule
 
 if TYPE_CHECKING:
     from cutlayer.formats.release import HeadSpec
@@ -33,6 +33,9 @@ Limit = Annotated[float, _option("The most excess, in points, that passes.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same release.")]
 Answer = Annotated[Output | None, _option("What the labels are. Default: class, or numbers for a plain measurement.")]
 Head = Annotated[str | None, _option("The gallery's name, if the release has several or it is a new one.")]
+FalseAccepts = Annotated[
+    float | None, _option("The share of strangers that it may accept. Default: as before, or 0.01.")
+]
 
 
 @commands.command()
@@ -60,6 +63,9 @@ def train(
     size: Annotated[int | None, _option("The longer side that images are resized to.", "Model")] = None,
     bits: Annotated[str | None, _option("8, 8x4 (codes x levels) or 8xfloat. Default: the fewest.", "Model")] = None,
     gallery: Annotated[bool, _option("Keep enough bits to match classes that are enrolled later.", "Model")] = False,
+    false_accepts: Annotated[
+        float, _option("The share of strangers that a gallery may accept.", "Model")
+    ] = FALSE_ACCEPTS,
     epochs: Annotated[int | None, _option("Passes over the data. Default: a few minutes' worth.", "Model")] = None,
     margin: Annotated[float, _option("How far apart different labels are pushed.", "Stopping")] = _RULE.margin,
     t1: Annotated[float | None, _option("Same-label pairs must be this near. Default: margin/4.", "Stopping")] = None,
@@ -91,6 +97,7 @@ def train(
         size=size,
         bits=bits,
         gallery=gallery,
+        false_accepts=false_accepts,
         epochs=epochs,
         rule=rule,
         limit=limit,
@@ -178,14 +185,16 @@ def add(
     data: Data,
     label: Annotated[str, _option("The column that names each entry.", None, "COL")],
     head: Head = None,
-    recall: Annotated[float | None, _option("The share of right matches that the threshold keeps: 0.99.")] = None,
+    false_accepts: FalseAccepts = None,
+    recall: Annotated[float | None, _option("Accept this share of owners, however many strangers get in.")] = None,
     as_json: Json = False,
 ) -> None:
     """Enrol every sample of DATA."""
     require("train")
     from cutlayer import training
 
-    _report_gallery(training.add_entries(release, data, label=label, head=head, recall=recall), release, as_json)
+    changed = training.add_entries(release, data, label=label, head=head, false_accepts=false_accepts, recall=recall)
+    _report_gallery(changed, release, as_json)
 
 
 @gallery.command()
@@ -197,15 +206,33 @@ def remove(release: Folder, labels: list[str], head: Head = None, as_json: Json 
     _report_gallery(training.remove_entries(release, labels, head=head), release, as_json)
 
 
-def _report_gallery(head: "HeadSpec", release: Path, as_json: bool) -> None:
-    result = {"head": head.name, "labels": len(head.labels), "threshold": head.threshold, **head.config}
-    text = f'Gallery "{result["head"]}" is ready. Entries: {result["entries"]:,}. Labels: {result["labels"]:,}. '
-    if "strangers_refused" in result:
-        text += f"A score under {result['threshold']} is no match, "
-        text += f"which refuses {result['strangers_refused']:.0%} of strangers. "
-    elif result["threshold"] is None:
-        text += "It always answers: calibrating a threshold needs labels with two or more entries. "
-    report(result, f"{text}Publish {release} to serve it.", as_json)
+@gallery.command()
+def calibrate(
+    release: Folder,
+    data: Annotated[Path | None, typer.Argument(help="Samples of new classes. Default: the entries.")] = None,
+    label: Annotated[str, _option("The column that names each sample's class.", None, "COL")] = "label",
+    false_accepts: FalseAccepts = None,
+    as_json: Json = False,
+) -> None:
+    """Measure the error rates again, and set the thresholds of the release's galleries and of live ones."""
+    require("train")
+    from cutlayer import training
+
+    first, *_ = training.calibrate_gallery(release, data, label=label, false_accepts=false_accepts)
+    _report_gallery(first, release, as_json, with_examples=True)
+
+
+def _report_gallery(head: "HeadSpec", release: Path, as_json: bool, with_examples: bool = False) -> None:
+    from cutlayer.training.fit import gallery_errors
+
+    config = {name: value for name, value in head.config.items() if name != "calibration"}
+    result = {"head": head.name, "labels": len(head.labels), "threshold": head.threshold, **config}
+    lines = [
+        f'Gallery "{head.name}" is ready. Entries: {config["entries"]:,}. Labels: {len(head.labels):,}.',
+        *gallery_errors.describe(head, with_examples),
+        f"Publish {release} to serve it.",
+    ]
+    report(result, "\n".join(map(printable, lines)), as_json)
 
 
 def _summary(result: dict[str, Any], release: Path) -> str:

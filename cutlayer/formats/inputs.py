@@ -31,8 +31,8 @@ class ImageInput(_Input, frozen=True, tag="image", omit_defaults=True):
     """The graph takes `x`, upright RGB uint8 [rows, any height, any width, 3], and stretches it to this size.
 
     A client may shrink a photo first, to no less than twice this size. Transparency is laid over white.
-    `drawing` is a hint that a sample may be drawn by hand. "digit" is one digit, white on black and centred. Readers
-    ignore other values.
+    `drawing` is a hint that a sample may be drawn by hand. "digit" is one digit, white on black and centred, and
+    "symbol" any such shape, in its own proportions. Readers ignore other values.
     """
 
     height: Size

@@ -13,8 +13,6 @@ from cutlayer.formats.features import FeatureSpec
 from cutlayer.formats.release import HeadSpec
 from cutlayer.heads import graph_repairs
 
-_BLOCK_ENTRIES = 16_384
-
 
 class Mlp(nn.Module):
     """The built-in head: features as sent go in, and logits come out."""
@@ -33,54 +31,6 @@ class Mlp(nn.Module):
             x = layer(x).relu()
         logits: Tensor = last(x)
         return logits
-
-
-class Gallery(nn.Module):
-    """Ranks labels by their nearest entry. A score runs from 0 to 1 with the cosine between centred features.
-
-    `entries` lie in the order of their labels, and `counts` says how many each label has.
-    """
-
-    entries: Tensor
-    owners: Tensor
-
-    def __init__(self, features: FeatureSpec, entries: Tensor, counts: Tensor) -> None:
-        super().__init__()
-        self.middle = features.middle
-        self.register_buffer("entries", self.directions(entries))
-        self.register_buffer("owners", torch.repeat_interleave(counts))
-        # Blocks of whole labels, small enough that their scores stay in the processor's cache.
-        starts = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
-        firsts = [*self.owners[::_BLOCK_ENTRIES].unique().tolist(), len(counts)]
-        self.blocks = [
-            (first, last, int(starts[first]), int(starts[last])) for first, last in itertools.pairwise(firsts)
-        ]
-
-    def directions(self, features: Tensor) -> Tensor:
-        return nn.functional.normalize(features.float() - self.middle)
-
-    def forward(self, features: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        parts = [self._nearest(rows, k) for rows in self.directions(features).split(64)]
-        cosines, labels = (torch.cat(part) for part in zip(*parts, strict=True))
-        return ((cosines + 1) / 2).clamp(0, 1), labels
-
-    def _nearest(self, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        scores, labels = [], []
-        for first, last, start, end in self.blocks:
-            cosines = rows @ self.entries[start:end].T
-            if last - first < end - start:
-                owners = (self.owners[start:end] - first).expand_as(cosines)
-                cosines = cosines.new_full((len(rows), last - first), -2).scatter_reduce_(1, owners, cosines, "amax")
-            best = cosines.topk(min(k, last - first))
-            scores.append(best.values)
-            labels.append(best.indices + first)
-        best = torch.cat(scores, 1).topk(k)
-        return best.values, torch.cat(labels, 1).gather(1, best.indices)
-
-
-def load_gallery(weights: bytes, features: FeatureSpec, device: str = "cpu") -> Gallery:
-    stored = safetensors.torch.load(weights)
-    return Gallery(features, stored["entries"], stored["counts"]).to(device)
 
 
 def build(spec: HeadSpec, weights: bytes, features: FeatureSpec, device: str = "cpu") -> nn.Module:

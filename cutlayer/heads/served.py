@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
-import torch
+import numpy as np
+import safetensors.numpy
 
 from cutlayer.formats.features import Array, FeatureSpec
 from cutlayer.formats.outputs import Answers
 from cutlayer.formats.release import HeadSpec
-from cutlayer.heads import modules, runtime
+from cutlayer.heads import runtime
+from cutlayer.matching import search
 
 # Takes rows of features, and how many labels to rank. The head's `output` says what the answers are.
 ServedHead = Callable[[Array, int], Answers]
@@ -16,14 +18,13 @@ ServedHead = Callable[[Array, int], Answers]
 def load(spec: HeadSpec, weights: bytes, features: FeatureSpec, device: str) -> ServedHead:
     if spec.kind != "gallery":
         return serve(runtime.load(spec, weights, features, device), spec)
-    gallery = modules.load_gallery(weights, features, device)
-
-    def search(rows: Array, k: int) -> Answers:
-        with torch.inference_mode():
-            scores, indices = gallery(torch.tensor(rows, device=device), k)
-        return scores.cpu().numpy(), indices.cpu().numpy()
-
-    return search
+    # The entries lie in the order of their labels. Where means are matched, each label has its mean as its one entry.
+    stored = safetensors.numpy.load(weights)
+    vectors, owners = (
+        search.directions(stored["entries"], features),
+        np.arange(len(spec.labels)).repeat(stored["counts"]),
+    )
+    return lambda rows, k: search.nearest(search.directions(rows, features), vectors, owners, k)
 
 
 def serve(head: runtime.Head, spec: HeadSpec) -> ServedHead:

@@ -14,6 +14,7 @@ NO_LABEL = -1
 _BLOCK_PAIRS = 1 << 17
 _BLOCK_QUERIES = 256
 _FIRST_BLOCK = 64
+_FEW_QUERIES = 3
 
 
 class Pairs(NamedTuple):
@@ -87,7 +88,7 @@ def _nearest(queries: Array, vectors: Array, owners: Array | None, k: int) -> tu
     while start < len(vectors):
         # The first blocks are small, because there are no floors yet and all their pairs are kept.
         end = start + min(_BLOCK_PAIRS // len(queries), max(_FIRST_BLOCK, 3 * start))
-        cosines = queries @ vectors[start:end].T
+        cosines = _cosines(queries, vectors[start:end])
         (improved,) = (cosines.max(axis=1) > floors).nonzero()
         if len(improved):
             cosines = cosines[improved]
@@ -102,6 +103,13 @@ def _nearest(queries: Array, vectors: Array, owners: Array | None, k: int) -> tu
             kept, waiting = [best], 0
         start = end
     return ranked(Pairs.join(kept), len(queries), k)
+
+
+def _cosines(queries: Array, vectors: Array) -> Array:
+    # BLAS copies both matrices before it multiplies them, which does not pay for so few queries.
+    if len(queries) <= _FEW_QUERIES:
+        return np.stack([vectors @ query for query in queries])
+    return np.asarray(queries @ vectors.T)
 
 
 def ranked(pairs: Pairs, queries: int, k: int) -> tuple[Array, Array]:

@@ -3,6 +3,7 @@
 A stranger has a chance to match each label, so the more labels a gallery has, the higher its threshold must be.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
@@ -20,6 +21,8 @@ NOT_CALIBRATED = (
 )
 # Above every score. It is the threshold where even the highest would let too many strangers in.
 ACCEPTS_NOBODY = 1.01
+# Above the 0 that stands for no label.
+ACCEPTS_ALL = 1e-6
 _SMALLEST_RATE = 1e-30
 
 # For each number of entries, how many labels of a gallery have that many.
@@ -27,7 +30,7 @@ Sizes = Mapping[int, int]
 
 
 class Rate(NamedTuple):
-    """A share as measured, and its 90% interval."""
+    """A share as measured, and its 95% interval."""
 
     measured: float
     low: float
@@ -83,28 +86,37 @@ class Calibration(msgspec.Struct, frozen=True):
 
     def threshold(self, sizes: Sizes) -> float:
         """The lowest score at which the whole interval of the strangers' rate is within `false_accepts`."""
+        if self.false_accepts == 1:
+            return ACCEPTS_ALL
         most = self._strangers(sizes, "high")
         if not sizes or most[-1] > self.false_accepts:
             return ACCEPTS_NOBODY
-        log_odds = np.interp(np.log(self.false_accepts), np.log(most[::-1]), _log_odds(self.scores)[::-1])
-        return round(float(1 / (1 + np.exp(-log_odds))), 6)
+        return self._score_at(np.log(self.false_accepts), np.log(most))
 
-    def strangers_accepted(self, sizes: Sizes) -> Rate:
-        """The share of strangers' samples that match some label of such a gallery."""
-        threshold = self.threshold(sizes)
-        if threshold == ACCEPTS_NOBODY:
-            return Rate(0.0, 0.0, 0.0)
+    def threshold_keeping(self, sizes: Sizes, recall: float) -> float:
+        """The score that this share of owners' samples reaches, however many strangers do too."""
+        owners = self._owners(sizes, "measured")
+        return ACCEPTS_ALL if recall >= owners[0] else self._score_at(recall, owners)
+
+    def strangers_accepted(self, sizes: Sizes, threshold: float) -> Rate:
+        """The share of strangers' samples that match some label of such a gallery.
+
+        One that matches two labels counts twice, so a high rate is overstated.
+        """
         curves = (np.log(self._strangers(sizes, part)) for part in Rate._fields)
-        return Rate(*(float(np.exp(self._at(threshold, curve))) for curve in curves))
+        return Rate(*(min(1.0, float(np.exp(self._at(threshold, curve, 0, -np.inf)))) for curve in curves))
 
-    def owners_accepted(self, sizes: Sizes) -> Rate:
-        """The share of owners' samples that match their own label, as a mean over the labels of such a gallery."""
-        threshold = self.threshold(sizes)
-        if threshold == ACCEPTS_NOBODY:
-            return Rate(0.0, 0.0, 0.0)
+    def owners_accepted(self, sizes: Sizes, threshold: float) -> Rate:
+        """The share of owners' samples that reach the threshold with their own label, as a mean over the labels."""
+        return Rate(*(self._at(threshold, self._owners(sizes, part), 1, 0) for part in Rate._fields))
+
+    def classes_needed(self, sizes: Sizes) -> int:
+        """With fewer, not even one pair of classes is expected to match falsely, so the rate cannot be observed."""
+        return math.ceil(math.sqrt(2 * sum(sizes.values()) / self.false_accepts) + 0.5)
+
+    def _owners(self, sizes: Sizes, part: str) -> Array:
         shares = np.array(list(sizes.values())) @ self._curve_weights(sizes) / sum(sizes.values())
-        curves = (shares @ [getattr(curve.owners, part) for curve in self.curves] for part in Rate._fields)
-        return Rate(*(self._at(threshold, curve) for curve in curves))
+        return np.asarray(shares @ [getattr(curve.owners, part) for curve in self.curves])
 
     def _strangers(self, sizes: Sizes, part: str) -> Array:
         """One part of the strangers' rate at each score, summed over the labels."""
@@ -122,8 +134,16 @@ class Calibration(msgspec.Struct, frozen=True):
         measured = np.log([curve.entries for curve in self.curves])
         return np.stack([np.interp(np.log(list(sizes)), measured, one) for one in np.eye(len(measured))], axis=1)
 
-    def _at(self, threshold: float, curve: Array) -> float:
+    def _at(self, threshold: float, curve: Array, for_all: float, for_nobody: float) -> float:
+        if threshold > 1:
+            return for_nobody
+        if threshold < self.scores[0]:
+            return for_all
         return float(np.interp(_log_odds([threshold])[0], _log_odds(self.scores), curve))
+
+    def _score_at(self, value: float, falling_curve: Array) -> float:
+        log_odds = np.interp(value, falling_curve[::-1], _log_odds(self.scores)[::-1])
+        return round(float(1 / (1 + np.exp(-log_odds))), 6)
 
 
 def _log_odds(scores: list[float]) -> Array:

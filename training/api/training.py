@@ -20,7 +20,18 @@ from cutlayer.training.fit.classifier_training import ClassifierTraining
 from cutlayer.training.fit.gallery_training import GalleryTraining
 from cutlayer.training.fit.vector_training import VectorTraining
 from cutlayer.training.models.preprocessing import Preprocessor
-from cutlayer.training.options import LIMIT, Drawing, Names, Output, Rule, check_limit, names, parse_bits
+from cutlayer.training.options import (
+    FALSE_ACCEPTS,
+    LIMIT,
+    Drawing,
+    Names,
+    Output,
+    Rule,
+    check_false_accepts,
+    check_limit,
+    names,
+    parse_bits,
+)
 from cutlayer.training.tasks import kinds
 
 _DEFAULT_RULE = Rule()
@@ -47,6 +58,7 @@ def train(
     size: int | None = None,
     bits: str | int | None = None,
     gallery: bool = False,
+    false_accepts: float = FALSE_ACCEPTS,
     epochs: int | None = None,
     rule: Rule = _DEFAULT_RULE,
     limit: float = LIMIT,
@@ -80,12 +92,13 @@ def train(
         size: The longer side that images are resized to.
         bits: The size of the features, such as 8, "8x4" or "8xfloat". By default, the fewest bits that do the task.
         gallery: Train for matching classes that are enrolled later.
+        false_accepts: The most strangers that a gallery of any size may accept, as a share.
         epochs: The encoder's passes over the data. By default, a few minutes' worth.
         rule: When the extractor's and the heads' loops stop.
         limit: The largest leak that passes the audit, in points of balanced accuracy.
         seed: The same seed gives the same release on the same machine.
         overwrite: Replace what is in `out`, even an enrolled gallery or someone's own file.
-        drawing: Says that the images are single digits, white on black, so that the phone page lets people draw one.
+        drawing: Says that the images are single digits or symbols, white on black, so that the phone page can draw one.
 
     Returns:
         The content of report.json.
@@ -94,6 +107,9 @@ def train(
         InputError: The data or an argument is not usable, or `out` holds something that would be lost.
     """
     check_limit(limit)
+    check_false_accepts(false_accepts)
+    if false_accepts != FALSE_ACCEPTS and not gallery:
+        raise InputError("--false-accepts sets a gallery's threshold, so add --gallery or leave it out.")
     wanted = None if bits is None else parse_bits(bits)
     if not names(label) or (gallery and len(names(label)) > 1):
         raise InputError("Name one or more columns with --label, or exactly one for a gallery.")
@@ -124,7 +140,9 @@ def train(
         with fitting.seeded(seed):
             preprocessor = Preprocessor.choose(dataset.spec, None if backbone == NO_BACKBONE else backbone, size)
             dataset = replace(dataset, spec=preprocessor.spec)
-            run = fitting.Run(dataset, labels, parts, preprocessor, network, wanted, epochs, rule, seed, task)
+            run = fitting.Run(
+                dataset, labels, parts, preprocessor, network, wanted, epochs, rule, seed, task, false_accepts
+            )
             kind_of_training = GalleryTraining if gallery else VectorTraining if task else ClassifierTraining
             training: default_backbone.Training = kind_of_training(run)
             trial = None

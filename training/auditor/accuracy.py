@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 import torch
 
@@ -91,7 +92,8 @@ def _measure_classes(
     if not scorable.any():
         out.notes.append(f'"{head.name}" is not scored, because no test sample has a label that it holds.')
         return
-    given = answers(release, head, features)[chosen.is_test]
+    # A gallery's accuracy is that of its nearest label. What its threshold refuses is a rate of its own.
+    given = answers(release, msgspec.structs.replace(head, threshold=None), features)[chosen.is_test]
     task = out.tasks[head.name] = _score(given[scorable], truth[test][scorable], head, column)
     if head.kind == "exported" and (rival := _rival(data, task, head, test, given)):
         out.notes.append(f'The head predicts "{rival}" and not "{column}", so "{column}" is not its right answer.')

@@ -52,7 +52,7 @@ def select(release: Release, data: Dataset, test: Array, unseen: Array, failed: 
     notes, people = [], None
     if release.index.heads[0].kind == "gallery":
         column = data.columns.labels[0]
-        people, is_attacked = data.labels(column).ids, _of_new_people(release, data, is_unseen)
+        people, is_attacked = data.labels(column).ids, of_new_people(release, data, is_unseen)
         if not is_attacked.all():
             notes.append(
                 f'Only values of "{column}" that did not train the extractor are attacked, as new ones will be.'
@@ -73,7 +73,7 @@ def select(release: Release, data: Dataset, test: Array, unseen: Array, failed: 
     return Selection(index, len(attacked), is_test[index], None if people is None else people[attacked], notes)
 
 
-def _of_new_people(release: Release, data: Dataset, is_unseen: Array) -> Array:
+def of_new_people(release: Release, data: Dataset, is_unseen: Array) -> Array:
     """Marks the samples of the classes that did not train a gallery's extractor.
 
     Training presses each class that it sees onto one point, which hides what varies within it. Only the other classes

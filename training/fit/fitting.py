@@ -21,7 +21,7 @@ from cutlayer.training.export import weight_precision
 from cutlayer.training.fit import code_search, contrastive, encoder, loops
 from cutlayer.training.fit.targets import AnyTargets, Targets
 from cutlayer.training.models.preprocessing import Preprocessor
-from cutlayer.training.options import Rule
+from cutlayer.training.options import FALSE_ACCEPTS, Rule
 from cutlayer.training.tasks.task import Floor, VectorTask
 
 _LEAK_SAMPLES = 3000
@@ -66,6 +66,7 @@ class Run:
     rule: Rule
     seed: int
     task: VectorTask | None = None
+    false_accepts: float = FALSE_ACCEPTS
 
     def inputs(self, index: Array) -> Array:
         """What the encoder takes for these samples."""

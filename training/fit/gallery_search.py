@@ -7,20 +7,23 @@ from torch import Tensor, nn
 
 from cutlayer.errors import InputError
 from cutlayer.formats.features import Array, FeatureSpec
-from cutlayer.heads.modules import Gallery
 from cutlayer.training import progress
 from cutlayer.training.fit import loops
-from cutlayer.training.fit.code_search import Candidate, Probe, fewest_bits
+from cutlayer.training.fit.code_search import Candidate, Probe
 from cutlayer.training.fit.encoder import Encoder
+from cutlayer.training.fit.gallery_trials import Trials
 from cutlayer.training.fit.targets import Targets
 from cutlayer.training.models import bottlenecks
 from cutlayer.training.options import Rule
 
-SIZES = ((32, 2), (64, 2), (64, 4), (64, 16), (128, 16))
+SIZES = ((32, 2), (64, 2), (64, 4), (64, 16), (96, 16))
 _FEWEST_CLASSES = 6
-_ENROLLED = 10
-_QUERIES = 4000
-_DRAWS = 5
+# With fewer held-out classes than this, the threshold must allow for so much doubt that it refuses many owners.
+_WANTED_HELD_OUT = 10
+_ENTRIES = 5
+# The smallest size is chosen that makes at most this share more mistakes than the best, or negligibly more.
+_MORE_MISTAKES = 0.1
+_NEGLIGIBLE = 0.002
 
 
 class Sphere(nn.Module):
@@ -40,21 +43,23 @@ class Sphere(nn.Module):
         return F.normalize(self.linear(embedding)) * self.radius
 
 
-def held_out(ids: Array, seed: int) -> Array:
-    """Marks the samples of a quarter of the classes."""
-    classes = np.flatnonzero(np.bincount(ids) >= 2)
+def held_out(ids: Array, units: Array, seed: int) -> Array:
+    """Marks the samples of a quarter of the classes, or of up to half where there are few."""
+    classes_of_units = np.unique(np.stack([ids, units])[:, units >= 0], axis=1)[0]
+    classes = np.flatnonzero(np.bincount(classes_of_units) >= 2)
     if len(classes) < _FEWEST_CLASSES:
         raise InputError(
             f"--gallery learns from some classes and validates on others, so it needs {_FEWEST_CLASSES} or more "
-            f"with several samples each. There are {len(classes)}."
+            f"with several different samples each. There are {len(classes)}."
         )
-    return np.isin(ids, np.random.default_rng(seed).permutation(classes)[: max(3, len(classes) // 4)])
+    count = max(len(classes) // 4, min(len(classes) // 2, _WANTED_HELD_OUT))
+    return np.isin(ids, np.random.default_rng(seed).permutation(classes)[:count])
 
 
 def search(
-    encoder: Encoder, targets: Targets, ids: Array, rule: Rule, leaks: Probe, size: FeatureSpec | None
+    encoder: Encoder, targets: Targets, trials: Trials, rule: Rule, leaks: Probe, size: FeatureSpec | None
 ) -> tuple[Candidate, list[Candidate]]:
-    """The chosen candidate, and all that were tried. `ids` are the classes of `encoder.val`, which are held out."""
+    """The chosen candidate, and all that were tried. `trials` are of `encoder.val`, which is held out."""
     mean, directions = _directions(encoder.train, targets.joint)
     tried = []
     sizes = [size] if size else [FeatureSpec(dim, "uint8", levels) for dim, levels in SIZES]
@@ -69,11 +74,12 @@ def search(
         bottleneck.step = 1.2 * rule.margin / max(float(typical), 1e-6)
         # The rate is low, because fitting the known classes closely would lose the directions that new ones need.
         outcome = loops.fit_bottleneck(bottleneck, encoder.train, targets, rule, rate=2e-5)
-        sent = loops.send(bottleneck, encoder.val).cpu()
-        tried.append(
-            Candidate(bottleneck, outcome, [], _matches(sent, ids, features)[:, None], leaks(sent.numpy(), features))
-        )
-    return fewest_bits(tried), tried
+        sent = loops.send(bottleneck, encoder.val).cpu().numpy()
+        right = max((trials.right(sent, features, match, _ENTRIES) for match in ("mean", "entry")), key=np.mean)
+        tried.append(Candidate(bottleneck, outcome, [], right[:, None], leaks(sent, features)))
+    best = max(candidate.accuracy for candidate in tried)
+    enough = best - max(_NEGLIGIBLE, _MORE_MISTAKES * (1 - best))
+    return next(candidate for candidate in tried if candidate.accuracy >= enough), tried
 
 
 def _directions(embeddings: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -87,18 +93,3 @@ def _directions(embeddings: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     damped = axes / (strengths.clamp(min=0) + strengths.mean() + 1e-12).sqrt()
     y = x @ damped
     return mean, (damped @ torch.linalg.eigh(y.T @ y).eigenvectors.flip(1)).float()
-
-
-def _matches(sent: Tensor, ids: Array, features: FeatureSpec) -> Array:
-    """How often each query finds its class, over a few galleries of a handful of entries per class."""
-    rng = np.random.default_rng(0)
-    classes, ids = np.unique(ids, return_inverse=True)
-    members = [rng.permutation(np.flatnonzero(ids == c)) for c in range(len(classes))]
-    pools = [rows[: min(len(rows) // 2, _ENROLLED * _DRAWS)] for rows in members]
-    queries = rng.permutation(np.setdiff1d(np.arange(len(ids)), np.concatenate(pools)))[:_QUERIES]
-    right = np.zeros(len(queries))
-    for _ in range(_DRAWS):
-        enrolled = [rng.permutation(pool)[:_ENROLLED] for pool in pools]
-        gallery = Gallery(features, sent[np.concatenate(enrolled)], torch.tensor([len(rows) for rows in enrolled]))
-        right += gallery(sent[queries], 1)[1][:, 0].numpy() == ids[queries]
-    return right / _DRAWS

@@ -160,7 +160,7 @@ def test_a_gallery_is_judged_on_people_who_did_not_train_it_against_chance(tmp_p
     out = tmp_path / "release"
     known = write(tmp_path / "known.npz", people(np.arange(16), 0))
     report = train(known, label="person", private=["glasses", "sex"], gallery=True, bits="8xfloat", out=out)
-    assert (report["new_people"], report["samples"]["attacked"], report["floor_tasks"]) == (4, 160, [])
+    assert (report["new_people"], report["samples"]["attacked"], report["floor_tasks"]) == (8, 320, [])
     assert report["private"]["glasses"]["floor"] == 0.5
     assert report["private"]["sex"]["verdict"] == "inconclusive", "knowing who it is must not count as a leak"
 
