@@ -29,6 +29,7 @@ from cutlayer.training.auditor import (
     reconstruction,
     report_page,
     samples,
+    tallies,
     verdict,
 )
 from cutlayer.training.auditor.findings import BundleCost, Findings, Leak, Samples
@@ -42,6 +43,7 @@ from cutlayer.training.data.dataset import Dataset
 Report = dict[str, Any]
 _SHOWN_SAMPLES = 3
 _TIMED_SAMPLES = 9
+_TALLIED_SAMPLES = 2000
 
 
 def run(
@@ -88,6 +90,9 @@ def run(
     raw_view = raw_inputs.view(raw_inputs.inputs(data, index)) if can_attack else None
     features = data.extract(Extractor(bundle), chosen.index)
     scored = accuracy.measure(release, data, chosen, features)
+    # Drawn at random, since a file is often sorted by its label.
+    tallied = np.random.default_rng(seed).permutation(np.flatnonzero(chosen.is_test))[:_TALLIED_SAMPLES]
+    tallies.record(release, features[tallied])
     shown, features = features[:_SHOWN_SAMPLES].copy(), features[: len(index)]
 
     def audited_with(excuse: Excuse) -> Audited:

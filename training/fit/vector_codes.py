@@ -19,6 +19,8 @@ from cutlayer.training.models.answer_code import AnswerCode
 # The scores are trained already, so the loop should only adjust them.
 _RATE = 2e-4
 _MOST_SETS = 256
+# Numbered sets cannot express a new combination of tags, which is worth it only at this share of the bits.
+_WORTHWHILE = 0.75
 # The codes of a tag cover this many logits, around the 0 at which it is given.
 _LOGIT_SPAN = 8
 _LEVELS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256)
@@ -62,11 +64,11 @@ class TagCodes:
 
     @cached_property
     def _numbering(self) -> FeatureSpec | None:
-        """The size that numbers the training samples' sets of tags, if it is less than a bit for each tag."""
+        """The size that numbers the training samples' sets of tags, if that is well under a bit for each tag."""
         if len(self._sets) > _MOST_SETS:
             return None
         size = bottlenecks.smallest([len(self._sets)])
-        return FeatureSpec.of([size.dim], size.levels) if size.bits < self.targets.width else None
+        return FeatureSpec.of([size.dim], size.levels) if size.bits <= _WORTHWHILE * self.targets.width else None
 
 
 class NumberCodes:
