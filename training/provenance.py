@@ -35,7 +35,8 @@ def read(release: Release) -> Provenance | None:
     """None for a release that `train` did not make."""
     path = release.folder / FILE
     if not path.is_file():
-        if release.index.features.levels:
+        # `package` can send codes too, but its heads are exported ones.
+        if release.index.features.levels and release.index.heads[0].kind != "exported":
             raise FormatError(f"{path} is missing, so there is no telling which samples the extractor trained on.")
         return None
     try:

@@ -11,20 +11,17 @@ from cutlayer.formats.features import Array
 from cutlayer.formats.outputs import NumbersOutput
 from cutlayer.formats.release import HeadSpec, Release
 from cutlayer.heads import served
-from cutlayer.training.auditor import intervals
 from cutlayer.training.auditor.findings import Task
 from cutlayer.training.auditor.floors import Answer
 from cutlayer.training.auditor.samples import Selection
 from cutlayer.training.data.dataset import Dataset
 from cutlayer.training.data.labels import Labels, key
+from cutlayer.training.tasks import classes
 from cutlayer.training.tasks.kinds import VECTOR_TASKS
 
 NO_MATCH = -1
 NOT_A_LABEL = -2
 _BATCH_ROWS = 256
-_GAIN_OVER_A_GUESS = 0.03
-# A model may give up some accuracy to find a rare class, but only for this much balanced accuracy.
-_GAIN_WORTH_LOWER_ACCURACY = 0.1
 _CELLS_TO_GLANCE_AT = 100
 _SPELLINGS_OF_A_BLANK = 5
 
@@ -166,12 +163,7 @@ def _truth(data: Dataset, column: str, head: HeadSpec) -> Array:
 
 
 def _score(given: Array, truth: Array, head: HeadSpec, column: str) -> Task:
-    right, classes = (given == truth).astype(float), np.unique(truth, return_inverse=True)[1]
-    accuracy, balanced = float(right.mean()), intervals.balanced(right, classes)
-    chance, commonest = 1 / len(set(head.labels)), float(np.bincount(classes).max() / len(classes))
-    needed = _GAIN_OVER_A_GUESS if accuracy > commonest else _GAIN_WORTH_LOWER_ACCURACY
-    beats_guess = balanced >= chance + needed
-    return Task(round(accuracy, 4), round(balanced, 4), round(chance, 4), round(commonest, 4), beats_guess, column)
+    return Task(*classes.score(given, truth, len(set(head.labels))), column)
 
 
 def _rival(data: Dataset, task: Task, head: HeadSpec, test: Array, given: Array) -> str | None:

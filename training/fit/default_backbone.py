@@ -30,16 +30,25 @@ _TRIAL_VAL_SAMPLES = 1000
 
 
 class Trial(msgspec.Struct, frozen=True):
-    """What report.json says of the comparison. `accuracy` is None when the backbone could not be loaded."""
+    """What report.json says of the comparison. `accuracy` is None when the backbone could not be loaded.
+
+    For tags or numbers, the accuracies are the `measure` that is named.
+    """
 
     backbone: str
     accuracy: float | None
     small_network_accuracy: float
     small_network_bytes: int
     chosen: bool
+    measure: str | None = None
+
+    @property
+    def small_network_result(self) -> str:
+        share = f"{self.small_network_accuracy:.1%}"
+        return f"gets an {self.measure} of {share}" if self.measure else f"is {share} accurate"
 
     def describe(self, bundle_bytes: int) -> str:
-        small = f"The small network is {self.small_network_accuracy:.1%} accurate on validation samples"
+        small = f"The small network {self.small_network_result} on validation samples"
         if self.accuracy is None:
             return f"{small}. It was kept, because {self.backbone} could not be downloaded. Online, train again."
         if not self.chosen:
@@ -59,9 +68,9 @@ def better_of(small: Training, side: int | None) -> tuple[Training, Trial | None
     if small.accuracy >= GOOD_ENOUGH:
         return small, None
 
-    progress.say(f"The small network is only {small.accuracy:.1%} accurate, so a pretrained backbone is tried.")
     weights = sum(parameter.nbytes for parameter in small.encoder.module.parameters())
-    trial = Trial(BACKBONE, None, round(small.accuracy, 4), weights, chosen=False)
+    trial = Trial(BACKBONE, None, round(small.accuracy, 4), weights, False, run.task.measure if run.task else None)
+    progress.say(f"The small network {trial.small_network_result}, so a pretrained backbone is tried.")
     try:
         preprocessor = Preprocessor.choose(spec, BACKBONE, side or SIDE)
     except BackboneUnavailable:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from cutlayer.formats.features import Array
+from cutlayer.training.tasks import classes as class_task
 from cutlayer.training.tasks.task import VectorTask
 
 
@@ -63,11 +63,12 @@ class Targets:
 
     def loss(self, logits: Tensor, batch: Tensor, smoothing: float = 0.0) -> Tensor:
         parts = zip(logits.split(self.classes, 1), self.ids[batch].T, strict=True)
-        return torch.stack([F.cross_entropy(part, ids, label_smoothing=smoothing) for part, ids in parts]).sum()
+        return torch.stack([class_task.loss(part, ids, smoothing) for part, ids in parts]).sum()
 
     def merits(self, logits: Tensor) -> Tensor:
         """For all rows, 1 where a task's answer is right and 0 where it is wrong, as [rows, tasks]."""
-        return (torch.stack([part.argmax(1) for part in logits.split(self.classes, 1)], 1) == self.ids).double()
+        parts = zip(logits.split(self.classes, 1), self.ids.T, strict=True)
+        return torch.stack([class_task.merits(part, ids) for part, ids in parts], 1)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from typing import get_args
 
 import numpy as np
 
+from cutlayer.device.inputs.tables.numerals import is_number
 from cutlayer.device.inputs.tables.table import AmbiguousNumber
 from cutlayer.errors import InputError
 from cutlayer.training.data import vector_labels
@@ -43,8 +44,17 @@ def _infer(data: Dataset) -> tuple[Output, list[str]]:
             )
     if output != "class":
         return output, [f'"{first}" holds {output} and not classes, so this trains with --output {output}.']
-    lists = [column for column in outputs if vector_labels.looks_like_lists(data.table, column)]
-    return output, [f'Each cell of "{column}" is one class. If it lists tags, pass --output tags.' for column in lists]
+    return output, [hint for column in outputs if (hint := _hint(data, column))]
+
+
+def _hint(data: Dataset, column: str) -> str | None:
+    """A remark on a label that is read as classes, but could be meant otherwise."""
+    if vector_labels.looks_like_lists(data.table, column):
+        return f'Each cell of "{column}" is one class. If it lists tags, pass --output tags.'
+    names = data.labels(column, required=False).names
+    if len(names) > _MOST_NUMBERED_CLASSES and all(map(is_number, names)):
+        return f'Each number in "{column}" is one class. If it is a quantity, pass --output numbers.'
+    return None
 
 
 def _suggested(data: Dataset, column: str) -> Output:

@@ -4,6 +4,8 @@ import numpy as np
 import onnx
 import pytest
 import safetensors.numpy
+import torch
+from torch import nn
 
 from cutlayer.errors import InputError
 from cutlayer.formats import audits
@@ -12,7 +14,7 @@ from cutlayer.formats.inputs import ArrayInput
 from cutlayer.formats.outputs import ClassOutput, NumbersOutput, TagsOutput
 from cutlayer.formats.release import HeadSpec, Release, digest
 from cutlayer.service.registry import gate
-from cutlayer.training import audit
+from cutlayer.training import audit, package
 from cutlayer.training.auditor.summary import plain_words
 from cutlayer.training.export import onnx_export
 from tests.training.auditor.test_reconstruction import dense_graph
@@ -149,3 +151,16 @@ def test_an_embedding_that_holds_little_passes(tmp_path, people):
     places = [3, 4, 5, 6, 7]
     report = audit(release(tmp_path, places, NumbersOutput((5,)), places), save(tmp_path, x, s=status), private="s")
     assert (report["verdict"], report["floor_heads"]) == ("pass", [])
+
+
+def test_packaged_codes_are_audited_with_their_columns_found_by_name(tmp_path, people):
+    x, status = people
+    head = nn.Linear(WIDTH, 2, bias=False)
+    head.weight.data = torch.eye(2, WIDTH)
+    example = torch.tensor(x[:200]).float()
+    package(nn.Flatten(), head, example=example, output="numbers", labels=["a", "b"], levels=256, out=tmp_path / "r")
+    report = audit(tmp_path / "r", save(tmp_path, x, b=x[:, 1], a=x[:, 0], status=status), private="status")
+    assert (report["verdict"], report["floor_tasks"]) == ("fail", ["a", "b"])
+    assert report["tasks"]["default"]["metrics"][0]["value"] > 0.99
+    with pytest.raises(InputError, match="gives 2 values, but a holds 1"):
+        audit(tmp_path / "r", tmp_path / "data.npz", label="a")

@@ -95,9 +95,18 @@ def test_numbers_with_decimal_commas_are_found_without_being_told(tmp_path):
     assert "--output numbers" in lines[0]
 
 
-@pytest.mark.parametrize("cells", [np.arange(600) % 5 / 2, np.arange(600) % 100, ["Paris, France", "Oslo, Norway"] * 9])
-def test_classes_stay_classes(tmp_path, cells):
-    assert read(tmp_path, {"y": cells}) == (None, [])
+@pytest.mark.parametrize(
+    ("cells", "hints"),
+    [
+        (np.arange(600) % 5 / 2, []),
+        (["Paris, France", "Oslo, Norway"] * 9, []),
+        (np.arange(600) % 100, ["numbers."]),
+        (["a|b", "a", "b"] * 9, ["tags."]),
+    ],
+)
+def test_classes_stay_classes_with_a_hint_where_they_might_not_be(tmp_path, cells, hints):
+    task, lines = read(tmp_path, {"y": cells})
+    assert (task, [line.split("--output ")[1] for line in lines]) == (None, hints)
 
 
 @pytest.mark.parametrize(
