@@ -46,7 +46,7 @@ bench: $(ENV) redis
 
 gpu: $(ENV) redis
 	$(BIN)/pytest tests/workers/inference/test_gpu.py
-	$(BIN)/python -m benchmarks.gpu
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 wheel: $(ENV) page
 	$(BIN)/python -m build

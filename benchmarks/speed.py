@@ -4,25 +4,22 @@ import argparse
 import contextlib
 import functools
 import json
-import os
 import statistics
 import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import torch
 
-from benchmarks import chart, contenders
+from benchmarks import chart, contenders, photos
 from benchmarks.contenders import Running
 from benchmarks.load import Load, closed_loop, open_loop
 from benchmarks.sink import sink
-from benchmarks.workload import Workload, cutlayer_load
+from benchmarks.workload import Workload, bare_head, cutlayer_load
 from cutlayer.cli.common import table
 from cutlayer.formats.release import Release
-from cutlayer.heads import served
 from cutlayer.service.redis import keyspace
 from cutlayer.service.redis.rewrites import rewrite_and_wait
 from cutlayer.training import train
@@ -175,10 +172,7 @@ class Bench:
         return release, codes, check
 
     def bare(self) -> None:
-        release = Release.open(self.workload.release)
-        (spec,) = release.index.heads
-        with mock.patch.dict(os.environ, OMP_NUM_THREADS="1"):
-            head = served.load(spec, release.weights(spec), release.index.features, "cpu")
+        head = bare_head(Release.open(self.workload.release))
         for shape, rows in ((BUSY, 64), (ALONE, 1), (WIDE, 256)):
             times = []
             for _ in range(100):
@@ -220,11 +214,15 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=["cutlayer", *PEERS], choices=["cutlayer", *PEERS])
     parser.add_argument("--tune", action="store_true", help="try a grid of settings for each peer")
     parser.add_argument("--short", action="store_true", help="leave out the fixed rates, and cutlayer's variants")
+    parser.add_argument(
+        "--cut", nargs=2, type=Path, metavar=("RELEASE", "PHOTOS.zip"), help="also race this cut of ResNet-50"
+    )
     parser.add_argument("--chart", type=Path, default=Path("docs/images/latency.svg"))
     options = parser.parse_args()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(KeyboardInterrupt):
         bench = Bench(Path(folder), options.seconds)
+        race = photos.PhotoRace(Path(folder), *options.cut, 2 * options.seconds) if options.cut else None
         for round_number in range(options.rounds):
             print(f"Round {round_number + 1} of {options.rounds}", flush=True)
             curves = round_number == 0 and not (options.tune or options.short)
@@ -234,7 +232,11 @@ def main() -> None:
                 else:
                     bench.peer(name, (GRID if options.tune else PEERS)[name], curves)
             bench.bare()
+            if race:
+                race.round(options.only)
         bench.report()
+        if race:
+            race.report()
         if len(bench.curves) > len(PEERS):
             chart.draw(bench.curves, options.chart)
 

@@ -1,13 +1,16 @@
 """The benchmarks' head and features: an MLP of 512, 1024, 1024 and 100, as a release and as the peers' model."""
 
 import json
+import os
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
 
 from benchmarks.load import Load, Tally, request
 from cutlayer.formats.release import Release
+from cutlayer.heads import served
 from cutlayer.training import package
 from cutlayer.training.export import onnx_export, programs
 from tests.support.releases import Direct
@@ -25,6 +28,13 @@ def write_peer_model(folder: Path, module: torch.nn.Module, example: torch.Tenso
     (folder / "model.onnx").write_bytes(onnx_export.to_onnx(program, {"x": example.numpy()}).SerializeToString())
     (folder / "about.json").write_text(json.dumps(about))
     return folder
+
+
+def bare_head(release: Release, device: str = "cpu") -> served.ServedHead:
+    """The release's first head as a worker loads it, on one core."""
+    spec = release.index.heads[0]
+    with mock.patch.dict(os.environ, OMP_NUM_THREADS="1"):
+        return served.load(spec, release.weights(spec), release.index.features, device)
 
 
 class Workload:

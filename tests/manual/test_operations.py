@@ -32,3 +32,14 @@ def test_releases(make_service, coded_release, tmp_path):
     printed = follow("docs/releases.md", service, tmp_path)
     assert re.findall(r"is now version (\d)", printed) == ["2", "1", "2", "3"]
     assert re.findall(r"^digits +(\d) +(\w+)", printed, re.MULTILINE) == [("1", "retired"), ("2", "current")]
+
+
+def test_canaries(make_service, coded_release, tmp_path):
+    service, (release, samples, labels) = make_service(), coded_release
+    service.publish(shutil.copytree(release, tmp_path / "release"), "colours")
+    service.start("up")
+    noise = np.random.default_rng(1).normal(size=samples.shape).astype("float32") / 10
+    np.savez(tmp_path / "data.npz", x=samples + noise, colour=labels)
+    printed = follow("docs/canaries.md", service, tmp_path)
+    assert re.search(r"Version 1 \(current\).*Feedback: +\d+\.\d% right.*Version 2 \(canary 5%\)", printed, re.DOTALL)
+    assert "is now version 2" in printed
