@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cutlayer.training.api.auditing import audit as audit
+    from cutlayer.training.api.cutting import cut as cut
+    from cutlayer.training.api.cutting import list_places as list_places
     from cutlayer.training.api.galleries import add_entries as add_entries
     from cutlayer.training.api.galleries import calibrate_gallery as calibrate_gallery
     from cutlayer.training.api.galleries import remove_entries as remove_entries
@@ -25,6 +27,8 @@ _MODULES = {
     "add_entries": "api.galleries",
     "audit": "api.auditing",
     "calibrate_gallery": "api.galleries",
+    "cut": "api.cutting",
+    "list_places": "api.cutting",
     "package": "api.packaging",
     "remove_entries": "api.galleries",
     "train": "api.training",

@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from cutlayer.cli import console, demo, keys, link, models, operations, predict, repeated_options, serving, training
+from cutlayer.cli import (
+    console,
+    cut,
+    demo,
+    keys,
+    link,
+    models,
+    operations,
+    predict,
+    repeated_options,
+    serving,
+    training,
+)
 from cutlayer.errors import CutlayerError
 from cutlayer.terminal import printable_lines
 
@@ -15,7 +27,7 @@ cli = typer.Typer(
     # Rich tracebacks can print local variables, and those hold keys and features.
     pretty_exceptions_enable=False,
 )
-for group in (demo, training, models, keys, serving, link, predict, operations, console):
+for group in (demo, training, cut, models, keys, serving, link, predict, operations, console):
     cli.add_typer(group.commands)
 repeated_options.refuse_in(cli)
 

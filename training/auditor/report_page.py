@@ -15,7 +15,7 @@ from cutlayer.formats import audits
 from cutlayer.formats.features import Array, FeatureSpec
 from cutlayer.formats.release import REPORT, HeadSpec, Release
 from cutlayer.training import provenance
-from cutlayer.training.auditor import page_examples, reconstruction, summary, wording
+from cutlayer.training.auditor import cut_findings, page_examples, reconstruction, summary, wording
 from cutlayer.training.auditor.findings import Findings
 from cutlayer.training.auditor.reconstruction import Examples
 from cutlayer.training.tasks import metrics
@@ -152,6 +152,7 @@ def _environment() -> jinja2.Environment:
         "counted": wording.count,
         "listed": wording.listed,
         "features": lambda spec: wording.describe_features(msgspec.convert(spec, FeatureSpec)),
+        "cut_table": cut_findings.table,
         "split_commands": _COMMAND.split,
     }
     return environment

@@ -17,13 +17,21 @@ class Optimizer:
 
     Muon (Jordan et al., 2024) steps along the orthogonalised momentum, and reaches in two epochs what takes AdamW
     more than four. torch's own takes no convolutions, and computes in bfloat16, which is slow on most CPUs.
+    `matrix_dtype` is what this one computes in.
     """
 
     def __init__(
-        self, parameters: Sequence[Tensor], rate: float, steps: int, decay: float = 0, matrices: Sequence[Tensor] = ()
+        self,
+        parameters: Sequence[Tensor],
+        rate: float,
+        steps: int,
+        decay: float = 0,
+        matrices: Sequence[Tensor] = (),
+        matrix_dtype: torch.dtype = torch.float32,
     ) -> None:
         self._parameters = [p for p in parameters if p.requires_grad]
         self._momenta = {matrix: torch.zeros_like(matrix) for matrix in matrices}
+        self._matrix_dtype = matrix_dtype
         rest = [p for p in self._parameters if p not in self._momenta]
         self._adam = torch.optim.AdamW(rest, rate, weight_decay=decay, fused=True)
         self._rate, self._steps, self._decay, self._done = rate, steps, decay, 0
@@ -42,7 +50,7 @@ class Optimizer:
             for matrix, momentum in self._momenta.items():
                 assert matrix.grad is not None
                 direction = matrix.grad.lerp(momentum.lerp_(matrix.grad, 0.1), 0.9)
-                update = _orthogonal(direction.reshape(len(matrix), -1)).reshape(matrix.shape)
+                update = _orthogonal(direction.reshape(len(matrix), -1).to(self._matrix_dtype)).reshape(matrix.shape)
                 matrix.mul_(1 - _MUON_RATE * share * self._decay).sub_(update, alpha=_MUON_RATE * share)
 
 

@@ -22,20 +22,20 @@ _UNUSED_WEIGHTS = ("pooler", "mask_token", "num_batches_tracked")
 
 def for_images(name: str, size: int | None) -> tuple[nn.Module, resize.Recipe]:
     """The backbone from the hub or a folder, and how to resize photos for it."""
-    with _loading(name) as files:
+    with loading(name) as files:
         backbone, recipe = image_backbones.build(_encoder(files, "pixel_values", "images"), files, size)
     return backbone.eval().requires_grad_(False), recipe
 
 
 def for_text(name: str, spec: TextInput) -> tuple[nn.Module, TextInput, bytes]:
     """The backbone from the hub or a folder, the input that it takes, and its tokenizer."""
-    with _loading(name) as files:
+    with loading(name) as files:
         backbone, spec, tokenizer = text_backbones.build(_encoder(files, "input_ids", "text"), files, spec)
     return backbone.eval().requires_grad_(False), spec, tokenizer
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[ModelFiles]:
+def loading(name: str) -> Iterator[ModelFiles]:
     files = ModelFiles.find(name)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -48,8 +48,13 @@ def _loading(name: str) -> Iterator[ModelFiles]:
 
 
 def _encoder(files: ModelFiles, input_name: str, input_kind: str) -> Any:
+    return pretrained(transformers.AutoModel, files, input_name, input_kind)[0]
+
+
+def pretrained(loader: Any, files: ModelFiles, input_name: str, input_kind: str) -> tuple[Any, list[str]]:
+    """The model as one of transformers' Auto classes loads it, and the names of the unused weights that it lacks."""
     # Only safetensors, because a pickled model runs whatever its author wrote.
-    model, loaded = transformers.AutoModel.from_pretrained(
+    model, loaded = loader.from_pretrained(
         files.name,
         use_safetensors=True,
         dtype=torch.float32,
@@ -62,4 +67,4 @@ def _encoder(files: ModelFiles, input_name: str, input_kind: str) -> Any:
     missing = sorted(key for key in loaded["missing_keys"] if not any(part in key for part in _UNUSED_WEIGHTS))
     if missing:
         raise InputError(f"{files.name} has no weights for {missing[0]}, which would be random. Save it again whole.")
-    return model
+    return model, list(loaded["missing_keys"])
