@@ -4,10 +4,11 @@ import redis
 from flask import Blueprint, Flask, render_template
 from werkzeug.exceptions import HTTPException
 
-from cutlayer.app.console import access, jobs, models, overview, webhooks, wording
+from cutlayer.app.console import access, jobs, models, overview, usage, webhooks, wording
 from cutlayer.app.problems import Problem
 from cutlayer.app.runtime.state import State, state
 from cutlayer.errors import CutlayerError
+from cutlayer.service.ledger.errors import LedgerNeeded
 from cutlayer.service.ops import checks
 from cutlayer.service.ops.history import SAMPLE_SECONDS, History
 from cutlayer.service.registry.sign_ins import SignIns
@@ -16,7 +17,7 @@ console = Blueprint("console", __name__, url_prefix="/console", template_folder=
 console.before_request(access.guard)
 console.after_request(access.protect)
 console.context_processor(lambda: {"href": access.href})
-for module in (access, overview, models, jobs, webhooks):
+for module in (access, overview, models, jobs, webhooks, usage):
     console.register_blueprint(module.routes)
 
 
@@ -27,7 +28,7 @@ def _redis_failed(error: redis.RedisError) -> tuple[str, int]:
 
 @console.errorhandler(CutlayerError)
 def _refused(error: CutlayerError) -> tuple[str, int]:
-    status = error.status if isinstance(error, Problem) else 503
+    status = error.status if isinstance(error, Problem) else 501 if isinstance(error, LedgerNeeded) else 503
     return render_template("message.html", title="This page cannot be shown", text=str(error)), status
 
 

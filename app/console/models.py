@@ -1,4 +1,4 @@
-"""The pages of models: their versions, and what each one's audit found."""
+"""The pages of models: their versions, what each one's audit found, and how each has done in service."""
 
 from collections import Counter
 
@@ -6,7 +6,9 @@ from flask import Blueprint, render_template
 
 from cutlayer.app.problems import Problem
 from cutlayer.app.runtime.state import state
-from cutlayer.service.registry.models import Model, Models
+from cutlayer.service.ledger.errors import LedgerNeeded, LedgerUnavailable
+from cutlayer.service.ops import comparison
+from cutlayer.service.registry.models import Models
 
 routes = Blueprint("models", __name__)
 
@@ -23,14 +25,23 @@ def index() -> str:
 @routes.get("/models/<name>")
 def page(name: str) -> str:
     shared = state()
-    model: Model | None = Models(shared.client).get(name)
+    model = Models(shared.client).get(name)
     if model is None:
         raise Problem("not-found", f'There is no model "{name}".')
     totals = shared.jobs.totals()
     ended = {version.number: Counter(totals.get((name, version.number), {})) for version in model.versions}
-    return render_template("model.html", model=model, ended=ended, states=_states(model))
-
-
-def _states(model: Model) -> dict[int, str]:
-    states = {version.number: "retired" if version.retired else "replaced" for version in model.versions}
-    return states | {version.number: "serving" for version in model.routes.values()} | {model.current.number: "current"}
+    standings, why_not_compared = [], None
+    try:
+        ledger = shared.require_ledger("Comparing versions")
+        standings = ledger.read(comparison.compare, model, comparison.read_baselines(shared.client, model))
+    except (LedgerNeeded, LedgerUnavailable) as error:
+        why_not_compared = str(error)
+    return render_template(
+        "model.html",
+        model=model,
+        ended=ended,
+        standings=standings,
+        why_not_compared=why_not_compared,
+        days=comparison.DEFAULT_DAYS,
+        describe_drift=comparison.describe_drift,
+    )

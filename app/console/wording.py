@@ -6,9 +6,13 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
 
+import numpy as np
 from markupsafe import Markup
 
+from cutlayer.formats.outputs import Result
+
 NOTHING = "–"
+MOST_VALUES = 12
 
 
 def number(value: float | None) -> str:
@@ -35,13 +39,26 @@ def size(count: int | None) -> str:
     for unit, power in (("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if count >= 1 << power:
             return f"{number(count / (1 << power))} {unit}"
-    return f"{count} B"
+    return f"{count:,} B"
 
 
 def moment(when: float | datetime | None) -> str:
     if not when:
         return NOTHING
     return f"{when if isinstance(when, datetime) else datetime.fromtimestamp(when, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def answer(result: Result) -> str:
+    """One row's result in a line, whatever its head answers with."""
+    if result.heads:
+        return "; ".join(f"{head}: {answer(its_result)}" for head, its_result in result.heads.items())
+    if result.values is not None:
+        values = np.ravel(result.values)
+        more = f" and {len(values) - MOST_VALUES:,} more" if len(values) > MOST_VALUES else ""
+        return ", ".join(f"{value:.6g}" for value in values[:MOST_VALUES]) + more
+    if result.tags is not None:
+        return ", ".join(f"{tag.label} ({tag.score:.2f})" for tag in result.tags) or "No tags"
+    return f"{'No match' if result.label is None else result.label} ({result.score:.2f})"
 
 
 def with_code(text: str) -> Markup:
@@ -57,5 +74,5 @@ def without_secrets(url: str) -> str:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    function.__name__: function for function in (number, duration, size, moment, with_code, without_secrets)
+    function.__name__: function for function in (number, duration, size, moment, answer, with_code, without_secrets)
 }

@@ -11,7 +11,7 @@ from tests.support.console import Operator, sign_in
 from tests.support.network import OutsideRedis
 from tests.support.service import HTTP, free_port, until
 
-PAGES = ["", "/workers", "/models", "/models/m", "/jobs", f"/jobs/{'0' * 32}", "/webhooks"]
+PAGES = ["", "/workers", "/models", "/models/m", "/jobs", f"/jobs/{'0' * 32}", "/webhooks", "/usage"]
 
 
 def test_the_console_is_off_until_a_sign_in_is_made_and_no_copy_of_the_data_opens_it(make_service, tmp_path):
