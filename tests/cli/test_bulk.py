@@ -6,18 +6,15 @@ from collections import Counter
 import numpy as np
 import pytest
 import safetensors.torch
-from torch import nn
 from typer.testing import CliRunner
 
 from cutlayer.cli import cli
 from cutlayer.cli.bulk import results_file
 from cutlayer.client import Model
 from cutlayer.errors import InputError
-from cutlayer.formats.inputs import Column, TableInput
 from cutlayer.formats.outputs import NumbersOutput, TagsOutput
 from cutlayer.formats.release import HeadSpec, Release, digest
 from cutlayer.heads import modules
-from cutlayer.training.export import onnx_export
 from tests.support import releases
 from tests.support.service import until
 
@@ -41,12 +38,7 @@ def table(count):
 
 @pytest.fixture(scope="module")
 def table_release(float_release, tmp_path_factory):
-    """Takes the columns a and b."""
-    graph = onnx_export.to_onnx(nn.Linear(2, releases.DIM), {"x": np.zeros((2, 2), np.float32)})
-    source, folder = Release.open(float_release), tmp_path_factory.mktemp("table-release")
-    bundle = onnx_export.make_bundle(graph, TableInput([Column("a"), Column("b")]), source.index.features).write()
-    Release.write(folder, bundle, source.index.features, [(head, source.weights(head)) for head in source.index.heads])
-    return folder
+    return releases.for_table(float_release, tmp_path_factory.mktemp("table-release"), ["a", "b"])
 
 
 @pytest.fixture(scope="module")

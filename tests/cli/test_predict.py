@@ -2,14 +2,10 @@ import json
 
 import numpy as np
 import pytest
-from torch import nn
 from typer.testing import CliRunner
 
 from cutlayer.cli import cli
 from cutlayer.errors import TrustError
-from cutlayer.formats.inputs import Column, TableInput
-from cutlayer.formats.release import Release
-from cutlayer.training.export import onnx_export
 from tests.support import releases
 
 HEADS = ["default", "other: head"]
@@ -33,13 +29,7 @@ def test_every_head_that_is_named_answers(live, tmp_path):
 
 
 def test_an_answer_keeps_its_rows_number_and_the_other_rows_get_a_note(live, packaged_release, tmp_path):
-    spec = TableInput([Column("a"), Column("b")])
-    graph = onnx_export.to_onnx(nn.Linear(2, releases.DIM), {"x": np.zeros((2, 2), np.float32)})
-    source = Release.open(packaged_release)
-    features = source.index.features
-    heads = [(head, source.weights(head)) for head in source.index.heads]
-    Release.write(tmp_path / "release", onnx_export.make_bundle(graph, spec, features).write(), features, heads)
-    live.publish(tmp_path / "release", "rows")
+    live.publish(releases.for_table(packaged_release, tmp_path / "release", ["a", "b"]), "rows")
 
     (path := tmp_path / "new.csv").write_text("name,a,b\n,kg,cm\nx,1,2\n\ny,3,4\nTotal,4,6\n")
     done = predict(live, "rows", path)

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from cutlayer.formats.inputs import Column, TableInput
 from cutlayer.formats.release import HeadSpec, Release, digest
 from cutlayer.heads import modules, served, torch_runtime
 
@@ -32,6 +33,18 @@ def with_heads(source, folder, seed=0, names=("default",), weights=None):
         data = weights or safetensors.torch.save(modules.Mlp(release.index.features, [16], len(LABELS)).state_dict())
         made.append((HeadSpec(name, "mlp", LABELS, digest(data), {"hidden": [16]}), data))
     Release.write(folder, release.bundle(), release.index.features, made)
+    return folder
+
+
+def for_table(source, folder, columns):
+    """The same heads, with an extractor that takes these columns of a table."""
+    from cutlayer.training.export import onnx_export
+
+    release, spec = Release.open(source), TableInput([Column(name) for name in columns])
+    graph = onnx_export.to_onnx(torch.nn.Linear(len(columns), DIM), {"x": np.zeros((2, len(columns)), np.float32)})
+    bundle = onnx_export.make_bundle(graph, spec, release.index.features).write()
+    heads = [(head, release.weights(head)) for head in release.index.heads]
+    Release.write(folder, bundle, release.index.features, heads)
     return folder
 
 
