@@ -9,7 +9,6 @@ from cutlayer.app.auth import server_caller
 from cutlayer.app.messages import load, route
 from cutlayer.app.runtime.state import state
 from cutlayer.app.schemas import SubjectSchema
-from cutlayer.service import ledger_file
 from cutlayer.service.ledger import erasures
 
 routes = Blueprint("subjects", __name__, url_prefix="/v1")
@@ -38,8 +37,7 @@ def erase_subject(subject: str) -> Response:
     shared.last_erasures.clear()
     if ledger := shared.ledger:
         ledger.write(erasures.record, key, subject, erased)
-        if ledger.ledger.file:
-            ledger_file.ask_for_scrub(ledger.ledger.file)
+        ledger.ledger.ask_for_scrub()
     for job_ids in shared.subjects.erase_jobs(key, subject):
         if ledger:
             ledger.write(erasures.tell_features, job_ids)

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import sqlalchemy
@@ -95,6 +95,11 @@ class Ledger:
             with self._as_only_writer() as connection:
                 yield connection
 
+    def ask_for_scrub(self) -> None:
+        """Have the home's last command write the SQLite file anew, so that nothing deleted is left in it."""
+        if self.file:
+            ledger_file.ask_for_scrub(self.file)
+
     def close(self) -> None:
         self.engine.dispose()
 
@@ -144,3 +149,9 @@ def _engine(url: URL, **options: object) -> Engine:
 def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
     """An INSERT that has `on_conflict_do_update`, `on_conflict_do_nothing` and `excluded`."""
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def insert_many(connection: Connection, table: Table, columns: Sequence[str], rows: list[tuple[object, ...]]) -> None:
+    """Hand numbers and bytes straight to the driver. SQLAlchemy's work on each row would cost as much as SQLite's."""
+    marks = ", ".join(["?" if connection.dialect.name == "sqlite" else "%s"] * len(columns))
+    connection.exec_driver_sql(f"INSERT INTO {table.name} ({', '.join(columns)}) VALUES ({marks})", rows)

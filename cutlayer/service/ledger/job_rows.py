@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, inser
 
 from cutlayer.service.hashes import owner_hash, short_hash
 from cutlayer.service.ledger import holdings
+from cutlayer.service.ledger.database import insert_many
 from cutlayer.service.ledger.tables import job_kinds, jobs, progress
 from cutlayer.service.queue.records import Job
 
@@ -19,6 +20,7 @@ _COMMON_TEXT = (
     b'"status":"%s","ended":%d,"expires":%d}\n[{"label":"","score":0.9,"top":[{"label":"","score":0.0},{"label":"'
 )
 _KIND_COLUMNS = (job_kinds.c.key, job_kinds.c.model, job_kinds.c.version, job_kinds.c.status)
+_ADDED_COLUMNS = ("id_hash", "kind", "created", "expires", "subject_hash", "reference_hash", "body")
 _HAS_ID = jobs.c.id_hash.in_(bindparam("hashes", expanding=True))
 # One statement, so that the batch's number and the jobs are of the same moment.
 _PRESENT = union_all(select(progress.c.batch, null()), select(null(), jobs.c.id_hash).where(_HAS_ID))
@@ -48,7 +50,8 @@ def add(connection: Connection, ended: Sequence[Ended]) -> None:
     kinds = connection.execute(select(job_kinds).where(tuple_(*_KIND_COLUMNS).in_(by_kind)))
     known = {(kind.key, kind.model, kind.version, kind.status): (kind.id, kind.dictionary) for kind in kinds}
 
-    rows, changes = [], holdings.Changes()
+    rows: list[tuple[object, ...]] = []
+    changes = holdings.Changes()
     for names, group in by_kind.items():
         kind, dictionary = known.get(names) or _add_kind(connection, group[0].job)
         compress = zstandard.ZstdCompressor(1, _loaded(dictionary), write_dict_id=False).compress
@@ -56,18 +59,9 @@ def add(connection: Connection, ended: Sequence[Ended]) -> None:
             body = compress(stored)
             subject_hash = None if job.subject is None else owner_hash(job.key, job.subject)
             changes.add(job.key, subject_hash, len(body), 1)
-            rows.append(
-                {
-                    "id_hash": id_hash,
-                    "kind": kind,
-                    "created": job.created,
-                    "expires": job.expires,
-                    "subject_hash": subject_hash,
-                    "reference_hash": None if job.reference is None else short_hash(job.reference),
-                    "body": body,
-                }
-            )
-    connection.execute(insert(jobs), rows)
+            reference_hash = None if job.reference is None else short_hash(job.reference)
+            rows.append((id_hash, kind, job.created, job.expires, subject_hash, reference_hash, body))
+    insert_many(connection, jobs, _ADDED_COLUMNS, rows)
     changes.write(connection)
 
 

@@ -7,7 +7,7 @@ mover may die at any moment, and any number may run at once.
 import logging
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, exc, select, update
 
 from cutlayer.service.hashes import short_hash
 from cutlayer.service.ledger import delivery_rows, features, job_rows, usage
@@ -75,9 +75,21 @@ class Mover:
         usage.add(connection, counted)
         if added:
             job_rows.add(connection, added)
-            for hook in features.ON_JOBS_ENDED:
-                hook(connection, [one.job for one in added])
+            _tell_features(connection, [one.job for one in added])
 
     def _add_deliveries(self, connection: Connection, entries: Sequence[Entry]) -> None:
         if moved := self.deliveries.movable(list({entry.id for entry in entries})):
             delivery_rows.replace(connection, moved)
+
+
+def _tell_features(connection: Connection, jobs: Sequence[Job]) -> None:
+    """A batch is tried until it commits, so one result that a feature cannot read would hold up every later job."""
+    for hook in features.ON_JOBS_ENDED:
+        try:
+            with connection.begin_nested():
+                hook(connection, jobs)
+        except exc.OperationalError:
+            raise
+        except Exception as error:
+            # Not the error's text, which can quote a result.
+            log.error("%s left out %d jobs: %s", hook.__module__, len(jobs), type(error).__name__)

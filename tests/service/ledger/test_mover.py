@@ -54,12 +54,23 @@ def test_a_job_leaves_redis_whole_and_only_after_its_commit(service, jobs, mover
 def test_a_failed_commit_loses_nothing_and_counts_nothing(jobs, mover, ledger):
     run_to_end(jobs, [new("a")])
     seen = []
-    with mock.patch.object(features, "ON_JOBS_ENDED", [lambda *_: 1 / 0]), pytest.raises(ZeroDivisionError):
+    with mock.patch.object(job_rows, "add", lambda *_: 1 / 0), pytest.raises(ZeroDivisionError):
         mover.move_batch()
     assert (used(ledger), kept(ledger, "a"), jobs.read(["a"])[0].status) == ([], [None], "succeeded")
     with mock.patch.object(features, "ON_JOBS_ENDED", [lambda _, ended: seen.extend(job.id for job in ended)]):
         mover.move_all()
     assert (seen, used(ledger)[0].jobs) == (["a"], 1)
+
+
+def test_a_feature_that_fails_on_a_batch_is_undone_and_holds_nothing_up(jobs, mover, ledger):
+    def fail_halfway(connection, _):
+        erasures.record(connection, "k", "s", 1)
+        raise ValueError
+
+    run_to_end(jobs, [new("a")])
+    with mock.patch.object(features, "ON_JOBS_ENDED", [fail_halfway]):
+        mover.move_all()
+    assert (kept(ledger, "a")[0].id, count(ledger, tables.erasures)) == ("a", 0)
 
 
 def test_movers_that_run_at_once_and_come_and_go_count_each_job_once(service, jobs, mover, ledger):
