@@ -10,7 +10,19 @@ from cutlayer.app.console import blueprint as console
 from cutlayer.app.fast_path import with_fast_path
 from cutlayer.app.messages import response_schemas
 from cutlayer.app.request_meter import RequestMeter
-from cutlayer.app.routes import deliveries, feedback, health, job_lists, jobs, metrics, models, page, subjects, tokens
+from cutlayer.app.routes import (
+    deliveries,
+    feedback,
+    galleries,
+    health,
+    job_lists,
+    jobs,
+    metrics,
+    models,
+    page,
+    subjects,
+    tokens,
+)
 from cutlayer.app.runtime.state import State
 from cutlayer.service.settings import Settings
 
@@ -33,7 +45,7 @@ def create_app(settings: Settings) -> Flask:
     api.spec.components.security_scheme("bearer", {"type": "http", "scheme": "bearer"})
     for name, schema in response_schemas().items():
         api.spec.components.schema(name, schema)
-    for module in (models, jobs, job_lists, feedback, tokens, subjects, deliveries, health, metrics):
+    for module in (models, jobs, job_lists, galleries, feedback, tokens, subjects, deliveries, health, metrics):
         api.register_blueprint(module.routes)
     problems.install(app)
     app.register_blueprint(page.routes)

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from cutlayer.app.problems import ProblemDocument
+from cutlayer.formats.galleries import Enrollment, EntryList, Removal
 from cutlayer.formats.jobs import FeedbackDocument, JobDocument, JobPage, Moment
 from cutlayer.formats.release import Verdict
 from cutlayer.service.queue.jobs import Depth
@@ -49,6 +50,7 @@ class ModelDocument(msgspec.Struct):
     version: int
     heads: list[str]
     outputs: Annotated[dict[str, OutputDocument], msgspec.Meta(description="By head.")]
+    can_enroll: Annotated[bool, msgspec.Meta(description="Whether the caller may enrol in a live gallery of it.")]
     bits: float
     verdict: Verdict
     limit: Annotated[float | None, msgspec.Meta(description="The leak that the audit allowed, in points.")]
@@ -76,4 +78,17 @@ class Health(msgspec.Struct):
 
 
 # The types within these are described too.
-DESCRIBED = (JobDocument, JobPage, FeedbackDocument, ModelList, Token, DeliveryList, Depth, Health, ProblemDocument)
+DESCRIBED = (
+    JobDocument,
+    JobPage,
+    FeedbackDocument,
+    ModelList,
+    Token,
+    DeliveryList,
+    Depth,
+    Health,
+    ProblemDocument,
+    Enrollment,
+    EntryList,
+    Removal,
+)

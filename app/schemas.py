@@ -48,22 +48,25 @@ class Whole(fields.Integer):
         return super()._validated(value)
 
 
-def _text(longest: int, **options: Any) -> fields.String:
+def text(longest: int, **options: Any) -> fields.String:
     return fields.String(validate=Length(1, longest), **options)
 
 
 class OptionsSchema(Schema):
-    extractor = _text(64, required=True, metadata={"description": "The id of the bundle that made the features."})
-    head = _text(256, allow_none=True)
+    extractor = text(64, required=True, metadata={"description": "The id of the bundle that made the features."})
+    head = text(256, allow_none=True)
     heads = fields.List(
-        _text(256),
+        text(256),
         allow_none=True,
         validate=Length(1, MOST_HEADS),
         metadata={"description": "Several heads, in place of `head`. Each result then has theirs under `heads`."},
     )
+    gallery = text(64, allow_none=True, metadata={"description": "A live gallery to search, in place of a head."})
+    label = text(256, allow_none=True, metadata={"description": "With `gallery`: compare with this label only."})
+    subject = text(128, allow_none=True, metadata={"description": "With a server key: whom the job is for."})
     top_k = Whole(load_default=5, validate=Range(min=1))
-    webhook_url = _text(2000, allow_none=True)
-    reference = _text(256, allow_none=True)
+    webhook_url = text(2000, allow_none=True)
+    reference = text(256, allow_none=True)
     deadline = Deadline()
     priority = fields.String(
         allow_none=True,
@@ -77,14 +80,14 @@ class SubmissionSchema(OptionsSchema):
 
 
 class TokenRequestSchema(Schema):
-    subject = _text(128, allow_none=True)
-    models = fields.List(_text(64), allow_none=True, validate=Length(1, 32))
+    subject = text(128, allow_none=True)
+    models = fields.List(text(64), allow_none=True, validate=Length(1, 32))
     ttl = Whole(load_default=900, validate=Range(1, LONGEST_TOKEN_SECONDS), metadata={"description": "Seconds."})
-    webhook_url = _text(2000, allow_none=True)
-    reference = _text(256, allow_none=True)
+    webhook_url = text(2000, allow_none=True)
+    reference = text(256, allow_none=True)
     enroll = fields.Boolean(load_default=False, metadata={"description": "Whether it may change its own gallery."})
     galleries = fields.List(
-        _text(256),
+        text(256),
         allow_none=True,
         validate=Length(max=32),
         metadata={"description": "The key's galleries, and a release's gallery heads, that it may search."},
@@ -97,18 +100,18 @@ class FeedbackSchema(Schema):
         required=True,
         metadata={"description": "For each row its true label, list of tags or numbers, or null if that is not known."},
     )
-    head = _text(256, allow_none=True, metadata={"description": "Needed if the job asked several heads."})
+    head = text(256, allow_none=True, metadata={"description": "Needed if the job asked several heads."})
 
 
 class SubjectSchema(Schema):
-    subject = _text(128, required=True)
+    subject = text(128, required=True)
 
 
 class JobQuerySchema(Schema):
-    subject = _text(128)
+    subject = text(128)
     model = fields.String(validate=Regexp(r"^[A-Za-z0-9._-]{1,64}$", error="Must be a model's name."))
     status = fields.String(validate=OneOf(get_args(JobStatus)))
-    reference = _text(256)
+    reference = text(256)
     limit = fields.Integer(load_default=100, validate=Range(1, 1000))
     cursor = fields.String(metadata={"description": "The `next_cursor` of the page before."})
 

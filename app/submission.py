@@ -3,14 +3,16 @@
 import functools
 import hashlib
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 from urllib.parse import parse_qsl
 from wsgiref.types import WSGIEnvironment
 
 import msgspec
+from marshmallow import Schema
 
+from cutlayer.app import gallery_access
 from cutlayer.app.auth import Caller
 from cutlayer.app.messages import load, parse_json
 from cutlayer.app.problems import Problem
@@ -49,14 +51,16 @@ def _query_options(query: str) -> dict[str, Any]:
     return load(_options, {**dict(pairs), "heads": heads or None})
 
 
-def _read(shared: State, who: Caller, environ: WSGIEnvironment) -> tuple[dict[str, Any], Any]:
+def read_rows(
+    shared: State, who: Caller, environ: WSGIEnvironment, schema: Schema, query_options: Callable[[str], dict[str, Any]]
+) -> tuple[dict[str, Any], Any]:
     """A request's options, and its features as wire bytes or as lists."""
     media_type = environ.get("CONTENT_TYPE", "").partition(";")[0].strip().lower()
     if media_type not in {"application/json", "application/octet-stream"}:
         raise Problem("unsupported-media-type", "Content-Type must be application/json or application/octet-stream.")
     body = shared.limits.read_body(environ, who.owner, shared.settings.max_body_bytes)
     if media_type == "application/octet-stream":
-        return _query_options(environ.get("QUERY_STRING", "")), body
+        return query_options(environ.get("QUERY_STRING", "")), body
     # Counted before parsing, where each bracket would become an object. The margin is for those inside strings.
     if body.count(b"[") + body.count(b"{") > shared.settings.max_rows + 2600:
         raise Problem("invalid", f"The JSON is nested too deeply, or holds over {shared.settings.max_rows} rows.")
@@ -64,37 +68,46 @@ def _read(shared: State, who: Caller, environ: WSGIEnvironment) -> tuple[dict[st
         raise Problem(
             "too-large", f"A JSON body may hold {MOST_JSON_VALUES} values. Split the job, or send it as binary."
         )
-    options = load(_submission, parse_json(body))
+    options = load(schema, parse_json(body))
     # Options in the query string would be ignored, and a caller would wait for a webhook that never comes.
-    if environ.get("QUERY_STRING") and any(name in _options.fields for name, _ in parse_qsl(environ["QUERY_STRING"])):
+    if environ.get("QUERY_STRING") and any(name in schema.fields for name, _ in parse_qsl(environ["QUERY_STRING"])):
         raise Problem("invalid", "With a JSON body, options go in the body, not in the query string.")
     return options, options.pop("features")
 
 
-def _version(model: Model, extractor: str) -> Version:
+def version_for(model: Model, extractor: str) -> Version:
     version = model.routes.get(extractor) or next((v for v in model.versions if v.extractor == extractor), None)
     if version is None:
         raise Problem("unknown-extractor", f'Model "{model.name}" has no such extractor. Fetch the model again.')
     return version
 
 
-def _heads(version: Version, options: dict[str, Any]) -> list[str]:
+def retirement(model: Model) -> Problem:
+    return Problem("retired", f'That extractor of "{model.name}" is retired. Fetch the model again, and extract anew.')
+
+
+def _heads(shared: State, who: Caller, version: Version, options: dict[str, Any]) -> list[str]:
     """The heads that the job asks, each once."""
+    if not options.get("head") and not options.get("heads"):
+        return [next(iter(version.heads))]
     if options.get("head") and options.get("heads"):
         raise Problem("invalid", "Give head or heads, not both.")
-    heads = list(dict.fromkeys(options.get("heads") or [options.get("head") or next(iter(version.heads))]))
+    heads = list(dict.fromkeys(options.get("heads") or [options["head"]]))
+    visible = gallery_access.visible_heads(shared, who, version)
     for head in heads:
-        if head not in version.heads:
+        if head not in visible:
             hint = " For several, repeat the option: heads=a&heads=b." if "," in head else ""
+            if who.grant:
+                hint += ' A token asks a gallery head only if its "galleries" lists it.'
             raise Problem(
-                "unknown-head", f'This extractor has no head "{head}". Its heads are: {", ".join(version.heads)}.{hint}'
+                "unknown-head", f'This extractor has no head "{head}". Its heads are: {", ".join(visible)}.{hint}'
             )
     return heads
 
 
-def _result_bytes(version: Version, heads: list[str], rows: int, top_k: int) -> int:
+def _result_bytes(version: Version, heads: list[str], job: Job) -> int:
     """The room to set aside for a job's results. A job whose results could be too large is refused."""
-    size = sum(version.result_size(head, top_k) for head in heads)
+    rows, size = job.rows, job.top_k if job.gallery else sum(version.result_size(head, job.top_k) for head in heads)
     if rows * size > MAX_JOB_SCORES:
         raise Problem(
             "invalid",
@@ -105,14 +118,15 @@ def _result_bytes(version: Version, heads: list[str], rows: int, top_k: int) -> 
     return rows * (size + len(heads)) * SCORE_BYTES
 
 
-def prepare(shared: State, who: Caller, model: Model, environ: WSGIEnvironment) -> tuple[Submission, bool]:
-    """Return what to queue, and whether its extractor is retired."""
-    options, features = _read(shared, who, environ)
-    version = _version(model, options["extractor"])
+def prepare(shared: State, who: Caller, model: Model, environ: WSGIEnvironment) -> tuple[Submission, Problem | None]:
+    """Return what to queue, and any reason to refuse it that does not hold for a repeat of an earlier job."""
+    options, features = read_rows(shared, who, environ, _submission, _query_options)
+    version = version_for(model, options["extractor"])
+    subject = gallery_access.subject_of(who, options)
     if model.canary:
-        version = model.answering(version, *who.owner)
+        version = model.answering(version, who.key.id, subject)
         shared.canaries.names.add(model.name)
-    heads = _heads(version, options)
+    heads = _heads(shared, who, version, options)
 
     if binary := isinstance(features, bytes):
         rows = version.features.check(features)
@@ -121,14 +135,13 @@ def prepare(shared: State, who: Caller, model: Model, environ: WSGIEnvironment) 
     top_k = min(options["top_k"], max(1, *(version.heads[head] for head in heads)))
     if rows > shared.settings.max_rows:
         raise Problem("invalid", f"A job may hold {shared.settings.max_rows} rows, and this one has {rows}. Split it.")
-    cost = len(features) + _result_bytes(version, heads, rows, top_k)
 
     job = Job(
         format=1,
         id=next(_job_ids),
         status="queued",
         key=who.key.id,
-        subject=who.owner[1],
+        subject=subject,
         model=model.name,
         version=version.number,
         head=heads[0],
@@ -139,20 +152,30 @@ def prepare(shared: State, who: Caller, model: Model, environ: WSGIEnvironment) 
     )
     if options.get("heads"):
         job.format, job.heads = 2, {head: version.head_ids.get(head) for head in heads}
+    gallery_access.set_search(shared, who, job, version, options)
     _set_webhook(shared, who, job, options)
     lane = lane_of(job, model.pool, version.release, options.get("priority") or "normal")
-    submission = Submission(job, features, lane, cost)
+    submission = Submission(job, features, lane, cost=len(features) + _result_bytes(version, heads, job))
     if isinstance(deadline := options.get("deadline"), datetime):
         submission.deadline = max(1, min(round(deadline.timestamp() * 1000), 10**13))
     elif deadline:
         submission.timeout = max(1, round(deadline * 1000))
-    if (key := environ.get("HTTP_IDEMPOTENCY_KEY")) is not None:
+    if key := idempotency_key(environ):
         _make_repeatable(job, key, options, features)
     # The web server reports a chunked body that was cut off as a whole one, and bare rows have no end mark. The
     # caller of such a job never gets its id, so the short job does harm only where a retry or a webhook finds it.
     if binary and not environ.get("CONTENT_LENGTH") and (job.digest or job.webhook):
         raise Problem("length-required", "With an Idempotency-Key or a webhook, a binary body needs Content-Length.")
-    return submission, version.retired
+    if version.retired:
+        return submission, retirement(model)
+    return submission, gallery_access.too_many_non_matches(shared, job, version)
+
+
+def idempotency_key(environ: WSGIEnvironment) -> str | None:
+    key: str | None = environ.get("HTTP_IDEMPOTENCY_KEY")
+    if key is not None and not 1 <= len(key) <= 255:
+        raise Problem("invalid", "Idempotency-Key must have 1 to 255 characters.")
+    return key
 
 
 def _set_webhook(shared: State, who: Caller, job: Job, options: dict[str, Any]) -> None:
@@ -168,8 +191,6 @@ def _set_webhook(shared: State, who: Caller, job: Job, options: dict[str, Any]) 
 
 
 def _make_repeatable(job: Job, key: str, options: dict[str, Any], features: bytes) -> None:
-    if not 1 <= len(key) <= 255:
-        raise Problem("invalid", "Idempotency-Key must have 1 to 255 characters.")
     # The id follows from the key, so a repeat finds the job itself and nothing more is stored.
     job.id = hashlib.sha256(msgspec.json.encode([job.key, job.subject, key])).hexdigest()[:32]
     given = sorted((name, str(value)) for name, value in options.items() if value is not None)

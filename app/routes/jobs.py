@@ -68,11 +68,11 @@ def _reply(shared: State, environ: WSGIEnvironment, job: Job, status: int) -> Re
 
 def submit(shared: State, environ: WSGIEnvironment, name: str) -> Reply:
     who = identify(shared, environ)
-    submission, retired = prepare(shared, who, models.find(shared, who, name), environ)
+    submission, refusal = prepare(shared, who, models.find(shared, who, name), environ)
     job = submission.job
-    # A repeat of a job from before the retirement must find it, or the client would submit it a second time.
-    if retired and not (job.digest and shared.job_waiter.read(job.id)):
-        raise Problem("retired", f'That extractor of "{name}" is retired. Fetch the model again, and extract anew.')
+    # A repeat of a job from before the refusal must find it, or the client would submit it a second time.
+    if refusal and not (job.digest and shared.job_waiter.read(job.id)):
+        raise refusal
     if who.grant:
         submission.last_erasure = who.grant.last_erasure
     wait = _wait_seconds(environ.get("HTTP_PREFER", ""))

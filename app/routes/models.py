@@ -1,18 +1,14 @@
 """Models, and the bundles that phones download."""
 
-import logging
-import sys
 from collections.abc import Iterable
-from pathlib import Path
 from typing import cast
 
 import msgspec
 from flask import Response, current_app, request, send_file
 from flask_smorest import Blueprint
-from gevent import subprocess
-from gevent.lock import Semaphore
 
 from cutlayer.app.auth import Caller, caller
+from cutlayer.app.gallery_access import may_enroll, visible_heads
 from cutlayer.app.links import link
 from cutlayer.app.messages import answer, content, route
 from cutlayer.app.problems import Problem
@@ -20,13 +16,11 @@ from cutlayer.app.responses import ExtractorDocument, ModelDocument, ModelList, 
 from cutlayer.app.runtime.bundle_index import BundleIndex
 from cutlayer.app.runtime.limits import Download
 from cutlayer.app.runtime.state import State, state
-from cutlayer.errors import TrustError
+from cutlayer.app.runtime.store_files import STORE_ERRORS, local_file, store_problem
 from cutlayer.service.registry.catalog import NAME
 from cutlayer.service.registry.models import Model, Models, Version
 
 routes = Blueprint("models", __name__, url_prefix="/v1")
-log = logging.getLogger(__name__)
-_fetching = Semaphore()
 
 
 def find(shared: State, who: Caller, name: str) -> Model:
@@ -60,33 +54,20 @@ def _bundles() -> BundleIndex:
     return index
 
 
-def _local_file(bundle_id: str) -> Path:
-    store = state().store
-    path = store.local_path(bundle_id)
-    if store.url and not path.exists():
-        # In a process of its own, once for each bundle: remote stores' clients use asyncio, which hangs under gevent.
-        with _fetching:
-            if not path.exists():
-                subprocess.run(
-                    [sys.executable, "-P", "-m", "cutlayer.service.registry.release_store", bundle_id],
-                    check=True,
-                    timeout=300,
-                )
-    return path
-
-
 def _output_document(version: Version, head: str) -> OutputDocument:
     fields = msgspec.to_builtins(version.output(head))
     return msgspec.convert({**fields, "size": version.result_size(head, top_k=0)}, OutputDocument)
 
 
-def _document(model: Model) -> ModelDocument:
+def _document(who: Caller, model: Model) -> ModelDocument:
     version, features = model.current, model.current.features
+    heads = visible_heads(state(), who, version)
     return ModelDocument(
         name=model.name,
         version=version.number,
-        heads=list(version.heads),
-        outputs={head: _output_document(version, head) for head in version.heads},
+        heads=heads,
+        outputs={head: _output_document(version, head) for head in heads},
+        can_enroll=may_enroll(state(), who, version),
         bits=features.bits,
         verdict=version.verdict,
         limit=version.limit,
@@ -109,16 +90,19 @@ def _document(model: Model) -> ModelDocument:
 def list_models() -> Response:
     """List the models that the caller may use"""
     who = caller()
-    return answer(ModelList([_document(model) for model in Models(state().client).all() if who.may_use(model.name)]))
+    return answer(
+        ModelList([_document(who, model) for model in Models(state().client).all() if who.may_use(model.name)])
+    )
 
 
 @route(routes, "GET", "/models/<name>", {200: content(ModelDocument)}, (404,))
 def get_model(name: str) -> Response:
     """Get a model's current version and its signed statement"""
-    model = find(state(), caller(), name)
+    who = caller()
+    model = find(state(), who, name)
     # Its bundle is usually asked for next.
     _bundles().add(model)
-    return answer(_document(model))
+    return answer(_document(who, model))
 
 
 @route(
@@ -134,12 +118,11 @@ def get_bundle(bundle_id: str) -> Response:
     if not _serves(who, bundle_id):
         raise Problem("not-found", "No model in service for this key has that bundle.")
     try:
-        path = _local_file(bundle_id)
+        path = local_file(state().store, bundle_id)
         limits.require_download_place(who.owner)
         response = send_file(path, "application/zip", etag=bundle_id)
-    except (OSError, TrustError, subprocess.SubprocessError) as error:
-        log.error("The release store failed: %s", error)
-        raise Problem("unavailable", "The release store cannot be read. Try again shortly.") from None
+    except STORE_ERRORS as error:
+        raise store_problem(error) from None
     response.headers["Cache-Control"] = "private, max-age=31536000, immutable"
     response.response = Download(limits, who.owner, cast("Iterable[bytes]", response.response))
     return response

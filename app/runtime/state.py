@@ -8,6 +8,7 @@ from flask import current_app
 
 from cutlayer.app.runtime import rates
 from cutlayer.app.runtime.cache import Cache
+from cutlayer.app.runtime.coalescer import Coalescer
 from cutlayer.app.runtime.job_waiter import JobWaiter
 from cutlayer.app.runtime.kept_jobs import KeptJobs
 from cutlayer.app.runtime.ledger_threads import LedgerThreads
@@ -17,6 +18,7 @@ from cutlayer.service.ledger.database import Ledger
 from cutlayer.service.ledger.errors import LedgerNeeded
 from cutlayer.service.periodic import SWEEP_SECONDS, repeat
 from cutlayer.service.queue.jobs import Jobs
+from cutlayer.service.queue.non_matches import NonMatches
 from cutlayer.service.queue.subjects import Subjects
 from cutlayer.service.redis.connection import connect
 from cutlayer.service.registry import canaries
@@ -41,6 +43,8 @@ class State:
         self.rates = rates.Rates(self.client, settings, self.refusals.counts)
         self.subjects = Subjects(self.client)
         self.last_erasures = Cache(self.subjects.last_erasures)
+        self.non_matches = NonMatches(self.client, settings)
+        self.seconds_barred = Coalescer(self.non_matches.seconds_barred)
         self.keys = Cache(Keys(self.client).get_many)
         self.models = Cache(Models(self.client).get_many)
         self.canaries = canaries.CanaryWatch(Models(self.client), self.jobs)

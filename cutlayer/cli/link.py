@@ -97,4 +97,5 @@ def _token(client: Any, name: str, expires: float) -> str:
     key = keys.named(KEY_NAME) or keys.create(KEY_NAME)[0]
     if key.models is not None and name not in key.models:
         raise InputError(f'Links belong to the key "{KEY_NAME}", which may not use "{name}". Revoke that key first.')
-    return issue(key, Grant(format=1, subject=f"link-{secrets.token_hex(6)}", expires=round(expires), models=[name]))
+    subject = f"link-{secrets.token_hex(6)}"
+    return issue(key, Grant(format=1, subject=subject, expires=round(expires), models=[name], enroll=True))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from cutlayer.cli import live_galleries
 from cutlayer.cli.common import Json, report, require
 from cutlayer.terminal import printable
 from cutlayer.training.columns import Kind
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
     from cutlayer.formats.release import HeadSpec
 
 commands = typer.Typer()
-gallery = typer.Typer(help="Change a gallery head. Publish the release afterwards.", no_args_is_help=True)
+gallery = typer.Typer(help="Fill a live gallery, or change one inside a release.", no_args_is_help=True)
+gallery.command()(live_galleries.enroll)
 commands.add_typer(gallery, name="gallery")
 
 _RULE = Rule()

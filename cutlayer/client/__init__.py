@@ -3,6 +3,7 @@
 from cutlayer.client.client import Client
 from cutlayer.client.job import Job
 from cutlayer.client.model import Model
+from cutlayer.formats.galleries import Entry
 from cutlayer.formats.outputs import Result, Scored
 
-__all__ = ["Client", "Job", "Model", "Result", "Scored"]
+__all__ = ["Client", "Entry", "Job", "Model", "Result", "Scored"]

@@ -1,12 +1,10 @@
 """A model on the device: its verified extractor, and the jobs that it submits."""
 
 import itertools
-import re
-import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 from urllib.parse import urlencode
@@ -14,9 +12,11 @@ from urllib.parse import urlencode
 import numpy as np
 
 from cutlayer.client.cache import OfferedOutput
+from cutlayer.client.galleries import Answer, Galleries
 from cutlayer.client.job import Job, bind
 from cutlayer.client.loader import Loaded, Loader
 from cutlayer.client.scores import DeviceScores
+from cutlayer.client.sending import Samples, idempotency_header, kept, several
 from cutlayer.device.extractor import Extractor
 from cutlayer.errors import InputError, ServiceError
 from cutlayer.formats.features import Array
@@ -27,10 +27,9 @@ from cutlayer.formats.outputs import Result
 JOB_ROWS = 256
 JOB_BYTES = 1 << 20
 JOBS_IN_FLIGHT = 6
-Samples = list[Any] | Array
 
 
-class Model:
+class Model(Galleries):
     """A verified extractor on this device. `Client.model` makes one.
 
     A sample is what the model was trained on: an image (a path, bytes, a Pillow image or an array), a text, an array, a
@@ -105,7 +104,7 @@ class Model:
         Raises:
             InputError: The extractor cannot take a sample.
         """
-        return self.extractor.extract(_several(samples))
+        return self.extractor.extract(several(samples))
 
     def predict(
         self,
@@ -113,6 +112,8 @@ class Model:
         *,
         head: str | None = None,
         heads: Sequence[str] | None = None,
+        gallery: str | None = None,
+        subject: str | None = None,
         top_k: int = 5,
         timeout: float | None = None,
     ) -> Result:
@@ -122,6 +123,8 @@ class Model:
             sample: One sample.
             head: The head that answers. By default, the model's first.
             heads: Several heads, in place of `head`. A result then has each one's under `heads`.
+            gallery: A live gallery to search, in place of a head: "own", or one that the key's subjects share.
+            subject: With a server key, whom the job is for.
             top_k: How many labels the result ranks.
             timeout: The most seconds to wait. By default, the client's.
 
@@ -132,7 +135,8 @@ class Model:
             JobError: The job ended without a result.
             WaitTimeout: No result came in time.
         """
-        return self._results([sample], {"head": head, "heads": _names(heads), "top_k": top_k}, timeout)[0]
+        options = {"head": head, "heads": _names(heads), "gallery": gallery, "subject": subject, "top_k": top_k}
+        return self._results([sample], options, timeout)[0]
 
     def predict_many(
         self,
@@ -140,6 +144,8 @@ class Model:
         *,
         head: str | None = None,
         heads: Sequence[str] | None = None,
+        gallery: str | None = None,
+        subject: str | None = None,
         top_k: int = 5,
         timeout: float | None = None,
         priority: Priority | None = None,
@@ -150,6 +156,8 @@ class Model:
             samples: Any iterable of samples. It is read as the results are taken.
             head: The head that answers. By default, the model's first.
             heads: Several heads, in place of `head`. A result then has each one's under `heads`.
+            gallery: A live gallery to search, in place of a head: "own", or one that the key's subjects share.
+            subject: With a server key, whom the job is for.
             top_k: How many labels each result ranks.
             timeout: The most seconds to wait for each job. By default, the client's.
             priority: "bulk" lets other jobs go first.
@@ -162,10 +170,11 @@ class Model:
             WaitTimeout: A job's results did not come in time.
         """
         options = {"head": head, "heads": _names(heads), "top_k": top_k, "priority": priority}
+        options |= {"gallery": gallery, "subject": subject}
         rows = self.job_rows(options["heads"] or [head], top_k)
         pending: deque[Future[list[Result]]] = deque()
         with ThreadPoolExecutor(JOBS_IN_FLIGHT) as threads:
-            for chunk in _chunks(_several(samples), rows):
+            for chunk in _chunks(several(samples), rows):
                 pending.append(threads.submit(self._results, chunk, options, timeout))
                 if len(pending) > JOBS_IN_FLIGHT:
                     yield from pending.popleft().result()
@@ -180,6 +189,8 @@ class Model:
         reference: str | None = None,
         head: str | None = None,
         heads: Sequence[str] | None = None,
+        gallery: str | None = None,
+        subject: str | None = None,
         top_k: int = 5,
         deadline: float | None = None,
         idempotency_key: str | None = None,
@@ -193,6 +204,8 @@ class Model:
             reference: A text of your own that the job carries. This needs a server key.
             head: The head that answers. By default, the model's first.
             heads: Several heads, in place of `head`. A result then has each one's under `heads`.
+            gallery: A live gallery to search, in place of a head: "own", or one that the key's subjects share.
+            subject: With a server key, whom the job is for.
             top_k: How many labels each result ranks.
             deadline: The job expires if it has not started within this many seconds.
             idempotency_key: Submitting again under the same key gives the same job. By default, a new key.
@@ -206,13 +219,13 @@ class Model:
             "reference": reference,
             "head": head,
             "heads": _names(heads),
+            "gallery": gallery,
+            "subject": subject,
             "top_k": top_k,
             "deadline": deadline,
             "priority": priority,
         }
-        # The samples may be extracted twice, and an array is extracted fastest as it is.
-        kept = samples if isinstance(samples, np.ndarray) else list(_several(samples))
-        job, _ = self._send(kept, options, idempotency_key, None, wait=False)
+        job, _ = self._send(kept(samples), options, idempotency_key, None, wait=False)
         return job
 
     def job_rows(self, heads: Sequence[str | None] | None, top_k: int) -> int:
@@ -231,27 +244,28 @@ class Model:
         self, samples: Samples, options: dict[str, Any], key: str | None, timeout: float | None, wait: bool
     ) -> tuple[Job, float]:
         """Submit samples. Returns the job, and the seconds that are left of the timeout."""
-        if key is not None and not re.fullmatch("[ -~]{1,255}", key):
-            raise InputError("idempotency_key must be 1 to 255 characters of ASCII.")
+        headers = {"Content-Type": "application/octet-stream", **idempotency_header(key)}
         if not len(samples):
             raise InputError("A job needs one or more samples.")
-        # A timeout may still have stored the job, so every try carries the same key.
-        headers = {"Content-Type": "application/octet-stream", "Idempotency-Key": key or secrets.token_hex(16)}
         given = {name: value for name, value in options.items() if value is not None}
-        while True:
-            loaded = self._loaded
+
+        def send(loaded: Loaded) -> tuple[Job, float]:
             features, scores = loaded.extractor.run(samples)
             body = loaded.extractor.features.encode(features)
-            path = (
-                f"{self._loader.path}/jobs?{urlencode({'extractor': loaded.statement.extractor, **given}, doseq=True)}"
-            )
-            deadline = self._transport.deadline(timeout)
+            query = urlencode({"extractor": loaded.statement.extractor, **given}, doseq=True)
+            path, deadline = f"{self._loader.path}/jobs?{query}", self._transport.deadline(timeout)
+            job = self._transport.request("POST", path, Job, body=body, headers=headers, deadline=deadline, wait=wait)
+            bind(job, self._transport, DeviceScores(loaded.extractor.scored_heads, scores))
+            return job, deadline - time.monotonic()
+
+        return self._with_serving_extractor(send)
+
+    def _with_serving_extractor(self, send: Callable[[Loaded], Answer]) -> Answer:
+        """Send with the loaded extractor, and again with the newest if the server no longer takes that one."""
+        while True:
+            loaded = self._loaded
             try:
-                job = self._transport.request(
-                    "POST", path, Job, body=body, headers=headers, deadline=deadline, wait=wait
-                )
-                bind(job, self._transport, DeviceScores(loaded.extractor.scored_heads, scores))
-                return job, deadline - time.monotonic()
+                return send(loaded)
             except ServiceError as error:
                 if error.kind not in {"retired", "unknown-extractor"} or not self._replace(loaded):
                     raise
@@ -275,10 +289,3 @@ def _chunks(samples: Iterable[Any], rows: int) -> Iterator[Samples]:
         return (samples[start : start + rows] for start in range(0, len(samples), rows))
     source = iter(samples)
     return iter(lambda: list(itertools.islice(source, rows)), [])
-
-
-def _several(samples: Iterable[Any]) -> Iterable[Any]:
-    # These can be iterated, but would be taken apart into letters or keys.
-    if isinstance(samples, str | bytes | dict) or not isinstance(samples, Iterable | Sized):
-        raise InputError("This takes a list of samples. For one sample, put it in a list or use predict().")
-    return samples

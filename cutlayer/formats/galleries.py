@@ -7,6 +7,7 @@ from cutlayer.formats.jobs import Moment
 # The name of each subject's own gallery. Any other name is one that a key's subjects share.
 OWN = "own"
 MAX_LABEL_LENGTH = 256
+MAX_ENROLLED_ROWS = 10_000
 
 
 class Enrollment(msgspec.Struct, frozen=True):

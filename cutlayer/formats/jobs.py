@@ -30,6 +30,7 @@ class JobDocument(msgspec.Struct):
         expires_at: When the server forgets it, once it has ended.
         head_id: A short name for the head's weights. Versions that cutlayer 0.1 published have none.
         heads: If the job asks several heads: each one's `head_id`, by its name.
+        gallery: The live gallery that it searches, if any. No head then takes part.
     """
 
     id: str
@@ -46,6 +47,7 @@ class JobDocument(msgspec.Struct):
     expires_at: Moment | None
     head_id: str | None = None
     heads: dict[str, str | None] | None = None
+    gallery: str | None = None
 
 
 class FeedbackDocument(msgspec.Struct):

@@ -10,11 +10,13 @@ import { Pad } from "./pad.js";
 import type { Panel, Reading } from "./panel.js";
 import { SoundPanel } from "./sound.js";
 import { clearStatus, showBusy, showError, showNotice } from "./status.js";
+import { Teacher } from "./teacher.js";
 import * as view from "./view.js";
 
 const SHOWN_LABELS = 3;
 // The most that one job may ask.
 const MOST_HEADS = 64;
+const OWN_HEADING = "Among your own things";
 const ANSWER_MS = 15_000;
 
 /** The work on one input. A retry or a second tap continues it, and so makes no second job. */
@@ -39,6 +41,7 @@ export class Predictor {
   private prediction = new Prediction();
   private input: Input;
   private panel: Panel;
+  private readonly teacher?: Teacher;
 
   constructor(
     private readonly model: Model,
@@ -48,11 +51,13 @@ export class Predictor {
     view.showModel(model);
     this.input = model.extractor.input;
     this.panel = this.openPanel();
+    if (model.canEnroll) this.teacher = new Teacher(model, () => this.withdraw());
   }
 
   close(): void {
     this.withdraw();
     this.panel.close();
+    this.teacher?.close();
     void this.model.release();
   }
 
@@ -97,6 +102,7 @@ export class Predictor {
       view.showDelivery(prediction.delivery);
     };
     await preview();
+    if (this.teacher?.teaching) return this.teacher.take(sample);
     const deviceMs = performance.now() - started;
 
     // An older version may still be served, so only asking shows that there is a newer one.
@@ -111,17 +117,19 @@ export class Predictor {
     }
 
     const agreed = model.sequence;
+    const own = this.teacher !== undefined && (await prediction.step(this.teacher.knowsAnything()));
     clearStatus();
     if (!(await prediction.step(maySend(model)))) {
       return showNotice("Nothing was sent.", { label: "Predict", run: () => void this.predict() });
     }
     showBusy("Sending…");
     const sent = performance.now();
-    const job = await prediction.step(this.submit(prediction, agreed));
+    const job = await prediction.step(this.submit(prediction, agreed, own));
     showBusy("Waiting for the answer…");
     const [result] = await prediction.step(job.wait({ timeoutMs: ANSWER_MS }));
     clearStatus();
-    const answers = Object.entries(result?.heads ?? {}).map(([head, result]) => ({
+    const byHead = own && result ? { [OWN_HEADING]: result } : (result?.heads ?? {});
+    const answers = Object.entries(byHead).map(([head, result]) => ({
       head,
       result,
       names: model.outputs[head]?.names,
@@ -129,17 +137,18 @@ export class Predictor {
     view.showAnswers(answers, deviceMs, performance.now() - sent);
   }
 
-  /** The job that asks every head, on the version that the person agreed to. */
-  private async submit(prediction: Prediction, agreed: number): Promise<Job> {
+  /** The job that searches the person's `own` things or else asks every head, on the version that the person agreed to. */
+  private async submit(prediction: Prediction, agreed: number, own: boolean): Promise<Job> {
     const { model } = this;
-    const idempotencyKey = `${prediction.id}-${agreed}`;
+    const idempotencyKey = `${prediction.id}-${agreed}-${own}`;
     const onSend = () => {
       prediction.withdrawal.signal.throwIfAborted();
       // The client takes up a new version by itself when the old one is retired.
       if (model.sequence !== agreed) throw new VersionChanged("The model has just been updated.");
       if (prediction.delivery === "not sent") this.setDelivery(prediction, "not confirmed");
     };
-    const options = { heads: model.heads.slice(0, MOST_HEADS), topK: SHOWN_LABELS, idempotencyKey, onSend };
+    const asked = own ? { gallery: "own" } : { heads: model.heads.slice(0, MOST_HEADS) };
+    const options = { ...asked, topK: SHOWN_LABELS, idempotencyKey, onSend };
     const { sample } = prediction.reading as Reading;
     const job = prediction.jobs.get(idempotencyKey) ?? (await prediction.step(model.submit([sample], options)));
     prediction.jobs.set(idempotencyKey, job);
@@ -158,6 +167,7 @@ export class Predictor {
     if (JSON.stringify(input) === JSON.stringify(this.input)) return false;
     this.withdraw();
     this.panel.close();
+    this.teacher?.dropLesson();
     this.input = input;
     this.panel = this.openPanel();
     view.showModel(this.model);

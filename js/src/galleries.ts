@@ -39,10 +39,9 @@ export interface ForgetOptions extends GalleryOptions {
   extractor?: string;
 }
 
-/** `score` is 0 for a phone's non-match. */
-export interface Verification {
-  match: boolean;
-  score: number;
+export interface VerifyOptions extends GalleryOptions {
+  /** What the sample is claimed to be. */
+  label: string;
 }
 
 const text = v.string();

@@ -2,6 +2,14 @@ export { Client, type ClientOptions, type ModelOptions, type TokenOptions } from
 export type { Demands } from "./demands.js";
 export { CutlayerError, FormatError, InputError, JobError, ServiceError, TrustError, WaitTimeout } from "./errors.js";
 export type { Extractor, Runtime } from "./extractor.js";
+export type {
+  EnrollOptions,
+  EntriesOptions,
+  Entry,
+  ForgetOptions,
+  GalleryOptions,
+  VerifyOptions,
+} from "./galleries.js";
 export type { Sound } from "./inputs/audio.js";
 export type { Sample } from "./inputs/feeds.js";
 export type { Pixels } from "./inputs/image.js";

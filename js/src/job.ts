@@ -19,6 +19,7 @@ export const jobSchema = v.object({
   head: text,
   head_id: v.nullish(text, null),
   heads: v.nullish(byName(v.nullable(text)), null),
+  gallery: v.nullish(text, null),
   extractor: text,
   reference: v.nullable(text),
   error: v.nullable(text),

@@ -27,6 +27,7 @@ interface Version {
   statement: Statement;
   heads: readonly string[];
   outputs: Signed["outputs"];
+  canEnroll: boolean;
 }
 
 export interface Loaded extends Version {
@@ -56,7 +57,7 @@ export async function load(source: Source, current?: Loaded): Promise<Loaded> {
         "If its data was restored, the publisher must run `cutlayer models promote`.",
     );
   }
-  const loaded = await open(source, { statement, heads: signed.heads, outputs: signed.outputs }, current);
+  const loaded = await open(source, versionOf(statement, signed), current);
   // Read again, since another tab may have seen a newer one during the download.
   const kept = (await newestKnown(source))?.statement;
   if (statement.sequence > (kept?.sequence ?? -1)) {
@@ -66,10 +67,14 @@ export async function load(source: Source, current?: Loaded): Promise<Loaded> {
   return loaded;
 }
 
+function versionOf(statement: Statement, { heads, outputs, can_enroll }: Signed): Version {
+  return { statement, heads, outputs, canEnroll: can_enroll };
+}
+
 async function newestKnown({ cache, publishers, name }: Source): Promise<Version | undefined> {
   const signed = await cache.statement();
   try {
-    return signed && { statement: verify(signed, publishers, name), heads: signed.heads, outputs: signed.outputs };
+    return signed && versionOf(verify(signed, publishers, name), signed);
   } catch (error) {
     // It was signed by a key that this app no longer pins.
     if (error instanceof TrustError) return undefined;

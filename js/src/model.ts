@@ -4,6 +4,17 @@ import { bytesToHex, randomBytes } from "@noble/hashes/utils.js";
 import type { Bytes } from "./bytes.js";
 import { InputError, ServiceError } from "./errors.js";
 import { type Extraction, type Extractor, several } from "./extractor.js";
+import {
+  type EnrollOptions,
+  type EntriesOptions,
+  type Entry,
+  type ForgetOptions,
+  Galleries,
+  type GalleryOptions,
+  OWN,
+  outdatedLabels,
+  type VerifyOptions,
+} from "./galleries.js";
 import type { Sample } from "./inputs/feeds.js";
 import { Job, jobSchema, waiting } from "./job.js";
 import { type Loaded, load, modelPath, type Source } from "./loader.js";
@@ -22,6 +33,10 @@ export interface PredictOptions {
   head?: string;
   /** Several heads, in place of `head`. A result then has each one's under `heads`. */
   heads?: readonly string[];
+  /** A live gallery to search, in place of a head: "own", or one that the key's subjects share. */
+  gallery?: string;
+  /** With a server key, whom the job is for. */
+  subject?: string;
   topK?: number;
   /** "bulk" lets other jobs go first. */
   priority?: "normal" | "bulk";
@@ -39,9 +54,13 @@ export interface SubmitOptions extends PredictOptions {
   idempotencyKey?: string;
 }
 
+/** `label` makes a search a verification. */
+type JobOptions = SubmitOptions & { label?: string };
+
 export class Model {
   readonly name: string;
   readonly #source: Source;
+  readonly #galleries: Galleries;
   private refreshing?: Promise<void>;
   // Extractions in progress, which an extractor that is replaced must outlive.
   private readonly extracting = new Set<Promise<unknown>>();
@@ -52,10 +71,21 @@ export class Model {
   ) {
     this.name = source.name;
     this.#source = source;
+    this.#galleries = new Galleries(source.transport, source.name);
   }
 
   get extractor(): Extractor {
     return this.loaded.extractor;
+  }
+
+  /** The id of the extractor's bundle, as jobs and entries name it. */
+  get extractorId(): string {
+    return this.loaded.statement.extractor;
+  }
+
+  /** Whether the model has live galleries, and the server lets this key or token enrol in one. */
+  get canEnroll(): boolean {
+    return this.loaded.canEnroll;
   }
 
   /** The names of the model's heads. A job that names none gets the first. */
@@ -134,6 +164,38 @@ export class Model {
     return (await this.send([...several(samples)], options, false)).job;
   }
 
+  /** Add an entry to a live gallery for each sample: all of them, or none. Returns the new entries' ids. */
+  async enroll(samples: Iterable<Sample>, options: EnrollOptions): Promise<string[]> {
+    const all = [...several(samples)];
+    const key = idempotencyKey(options);
+    if (!all.length) throw new InputError("Enrolling needs one or more samples.");
+    return this.withServingExtractor(async ({ statement }) =>
+      this.#galleries.enroll(statement.extractor, await this.extract(all), key, options),
+    );
+  }
+
+  /** Compare a sample with one label's entries only. The result's `match` says whether the claim holds. */
+  async verify(sample: Sample, options: VerifyOptions): Promise<Result> {
+    // Without it the job would be a search, and a match with anything would pass for the claim.
+    if (typeof options?.label !== "string") throw new InputError("verify needs the label that is claimed.");
+    return (await this.results([sample], { ...options, gallery: options.gallery ?? OWN }))[0] as Result;
+  }
+
+  /** A live gallery's entries, from every extractor. */
+  entries(options: EntriesOptions = {}): Promise<Entry[]> {
+    return this.#galleries.entries(options);
+  }
+
+  /** The labels to enrol again, because all their entries are from another extractor than this model's. */
+  async outdatedLabels(options: GalleryOptions = {}): Promise<string[]> {
+    return outdatedLabels(await this.entries(options), this.extractorId);
+  }
+
+  /** Remove entries for good. Returns how many. */
+  forget(options: ForgetOptions): Promise<number> {
+    return this.#galleries.forget(options);
+  }
+
   /** Free the extractor's memory. The model cannot be used afterwards. */
   release(): Promise<void> {
     return this.retire(this.extractor);
@@ -168,34 +230,35 @@ export class Model {
     if (before !== this.extractor) await this.retire(before);
   }
 
-  private async results(samples: Sample[], options: PredictOptions): Promise<Result[]> {
+  private async results(samples: Sample[], options: JobOptions): Promise<Result[]> {
     const { job, deadline } = await this.send(samples, options, true);
     const results = await job.wait({ timeoutMs: Math.max(0, deadline - performance.now()) });
     if (results.length === samples.length) return results;
     throw new ServiceError(`The server gave ${results.length} results for ${samples.length} samples.`, 200, "garbled");
   }
 
-  private async send(
-    samples: Sample[],
-    options: SubmitOptions,
-    wait: boolean,
-  ): Promise<{ job: Job; deadline: number }> {
+  private async send(samples: Sample[], options: JobOptions, wait: boolean): Promise<{ job: Job; deadline: number }> {
     const { transport } = this.#source;
-    // A timeout may still have stored the job, so every try carries the same key.
-    const key = options.idempotencyKey ?? bytesToHex(randomBytes(16));
-    if (!/^[ -~]{1,255}$/.test(key)) throw new InputError("idempotencyKey must be 1 to 255 characters of ASCII.");
+    const key = idempotencyKey(options);
     if (!samples.length) throw new InputError("A job needs one or more samples.");
     const headers = { "Content-Type": "application/octet-stream", "Idempotency-Key": key };
-    for (;;) {
-      const { statement, extractor } = this.loaded;
+    return this.withServingExtractor(async ({ statement, extractor }) => {
       const { features, scores } = await this.run(samples);
       const body = encode(features, extractor.features);
       options.onSend?.({ features, body: body.slice() });
       const path = `${modelPath(this.name)}/jobs?${query(statement.extractor, options)}`;
       const call = { method: "POST", headers, body, deadline: transport.deadline(options.timeoutMs) };
+      const document = await transport.request(path, jobSchema, wait ? waiting(call) : call);
+      return { job: new Job(document, transport, scores), deadline: call.deadline };
+    });
+  }
+
+  /** Send with the loaded extractor, and again with the newest if the server no longer takes that one. */
+  private async withServingExtractor<T>(send: (loaded: Loaded) => Promise<T>): Promise<T> {
+    for (;;) {
+      const { extractor } = this.loaded;
       try {
-        const document = await transport.request(path, jobSchema, wait ? waiting(call) : call);
-        return { job: new Job(document, transport, scores), deadline: call.deadline };
+        return await send(this.loaded);
       } catch (error) {
         if (!(error instanceof ServiceError && ["retired", "unknown-extractor"].includes(error.kind))) throw error;
         if (this.extractor === extractor) await this.refresh();
@@ -205,16 +268,26 @@ export class Model {
   }
 }
 
+/** A request that timed out may still have been stored, so every try carries the same key. */
+function idempotencyKey(options: { idempotencyKey?: string }): string {
+  const key = options.idempotencyKey ?? bytesToHex(randomBytes(16));
+  if (!/^[ -~]{1,255}$/.test(key)) throw new InputError("idempotencyKey must be 1 to 255 characters of ASCII.");
+  return key;
+}
+
 function severalHeads({ heads }: PredictOptions): readonly string[] | undefined {
   if (heads == null || (Array.isArray(heads) && heads.length)) return heads;
   throw new InputError('`heads` takes a list of one or more names. For one head, pass head: "name".');
 }
 
-function query(extractor: string, options: SubmitOptions): string {
+function query(extractor: string, options: JobOptions): string {
   const fields = {
     extractor,
     head: options.head,
     heads: severalHeads(options),
+    gallery: options.gallery,
+    label: options.label,
+    subject: options.subject,
     top_k: options.topK,
     webhook_url: options.webhookUrl,
     reference: options.reference,

@@ -34,6 +34,7 @@ export const signedSchema = v.object({
   // Not signed: heads run on the server, so their names and outputs are its word.
   heads: v.optional(v.array(v.string()), []),
   outputs: v.optional(byName(outputSchema), {}),
+  can_enroll: v.optional(v.boolean(), false),
 });
 
 export type Statement = v.InferOutput<typeof statementSchema>;

@@ -3,6 +3,7 @@ from unittest import mock
 import redis
 
 from cutlayer.service.periodic import repeat
+from cutlayer.service.queue.jobs import BatchLimits
 from cutlayer.workers.inference.batch_loop import BatchLoop
 
 
@@ -14,7 +15,8 @@ def test_a_periodic_task_logs_each_new_cause_and_its_recovery_once(caplog):
 
 
 def test_a_stopping_worker_does_not_sit_through_timeout_after_timeout():
-    batch_loop = BatchLoop(jobs := mock.Mock(), mock.Mock(device="cpu"), ["default"])
+    head_cache = mock.Mock(device="cpu", limits=lambda: BatchLimits({}, 0))
+    batch_loop = BatchLoop(jobs := mock.Mock(), head_cache, ["default"])
 
     def frozen(*_, **__):
         batch_loop.stopping.set()

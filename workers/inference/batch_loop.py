@@ -17,13 +17,16 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import redis
 
 from cutlayer.service.queue.jobs import Batch, Done, Jobs
-from cutlayer.service.queue.lanes import SEVERAL_HEADS
+from cutlayer.service.queue.lanes import LIVE_GALLERIES, SEVERAL_HEADS
+from cutlayer.service.queue.non_matches import NonMatches
 from cutlayer.service.queue.records import Job
 from cutlayer.service.settings import Settings
 from cutlayer.workers.inference.batch_size import QUICK_SECONDS
 from cutlayer.workers.inference.devices import DeviceLost
+from cutlayer.workers.inference.disclosure import GalleryHead
 from cutlayer.workers.inference.head_cache import HeadCache, VersionGone
-from cutlayer.workers.inference.head_runner import Outcomes
+from cutlayer.workers.inference.head_runner import HeadRunner, Outcomes
+from cutlayer.workers.inference.live_galleries import LiveGalleries
 from cutlayer.workers.inference.several_heads import SeveralHeads, heads_asked
 from cutlayer.workers.inference.watchdog import Watchdog, end_process
 
@@ -61,6 +64,8 @@ class BatchLoop:
     def __init__(self, jobs: Jobs, head_cache: HeadCache, pools: Sequence[str]) -> None:
         self.jobs = jobs
         self.head_cache = head_cache
+        self.non_matches = NonMatches(jobs.client, jobs.settings)
+        self.live_galleries = LiveGalleries(head_cache, jobs.settings, self.non_matches)
         self.pools = deque(pools)
         self.watchdog = Watchdog(jobs)
         # Logged and counted by another thread, so that no result waits for that.
@@ -130,6 +135,7 @@ class BatchLoop:
     def _claim(self, token: str, suspects: bool, wait_seconds: float, after: Done | None) -> Batch | None:
         self.pools.rotate()
         pools, limits = list(self.pools), self.head_cache.limits()
+        limits = limits._replace(heads={**limits.heads, **self.live_galleries.limits()})
         return self._through_outages(
             lambda: self.jobs.claim(token, pools, limits, suspects=suspects, wait_seconds=wait_seconds, after=after)
         )
@@ -155,16 +161,22 @@ class BatchLoop:
             except DeviceLost as error:
                 end_process(str(error))
         ran = time.monotonic()
-        outcomes = head.encode(parts)
+        outcomes = self._through_outages(lambda: head.encode(parts)) or {}
         batch.features.clear()
         self.finished.append(Finished(batch, ran - started, time.monotonic() - ran))
         return Done(batch.token, outcomes, seconds_per_row=(ran - started) / batch.rows)
 
     def _head_for(self, batch: Batch) -> Runner[Any] | None:
+        if batch.head.head == LIVE_GALLERIES:
+            return self.live_galleries.get(batch)
         if batch.head.head != SEVERAL_HEADS:
-            return self.head_cache.get(batch.head)
+            runner = self.head_cache.get(batch.head)
+            return self._guarded(runner) if runner else None
         runners = self.head_cache.get_several(batch.head, heads_asked(batch.jobs))
-        return SeveralHeads(runners) if runners else None
+        return SeveralHeads({name: self._guarded(runner) for name, runner in runners.items()}) if runners else None
+
+    def _guarded(self, runner: HeadRunner) -> HeadRunner | GalleryHead:
+        return GalleryHead(runner, self.non_matches) if runner.spec.kind == "gallery" else runner
 
     def _through_outages(self, call: Callable[[], Reply]) -> Reply | None:
         """Repeat a call until Redis answers, so that finished work is not thrown away. Gives up only when stopping."""

@@ -103,7 +103,7 @@ class HeadCache:
         """The head, or None if it is not ready here. Its jobs then wait, for this worker or another."""
         if (source := self._sources.get(name)) and (runner := self.memory.use(source)):
             return runner
-        version = self._version(name)
+        version = self.version(name)
         source = Source(name.model, version.release, name.head)
         if runner := self.memory.use(source):
             # It was loaded while it was being published, before its version had a number.
@@ -143,7 +143,7 @@ class HeadCache:
 
         return self.loader.submit(load_all)
 
-    def _version(self, name: HeadName) -> Version:
+    def version(self, name: HeadName) -> Version:
         model = self.models.get(name.model)
         for version in model.versions if model else []:
             if version.number == name.version and version.release.startswith(name.release):

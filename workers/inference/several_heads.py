@@ -6,6 +6,7 @@ import msgspec
 
 from cutlayer.service.queue.records import Job
 from cutlayer.service.settings import Settings
+from cutlayer.workers.inference.disclosure import GalleryHead
 from cutlayer.workers.inference.head_runner import HeadRunner, Outcomes, Parts
 
 _rows = msgspec.json.Decoder(list[msgspec.Raw])
@@ -23,7 +24,7 @@ def _heads_of(job: Job) -> Mapping[str, str | None]:
 class SeveralHeads:
     """Stands in for a `HeadRunner`, for one batch."""
 
-    def __init__(self, runners: Mapping[str, HeadRunner]) -> None:
+    def __init__(self, runners: Mapping[str, HeadRunner | GalleryHead]) -> None:
         self.runners = runners
 
     def run_seconds(self, settings: Settings) -> float:

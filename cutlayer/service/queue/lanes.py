@@ -11,6 +11,8 @@ RELEASE_DIGITS = 16
 # All of a version's jobs that ask several heads take turns as one head of this name. If each set of heads had a turn of
 # its own, a caller could take most of the turns by varying the set.
 SEVERAL_HEADS = "*"
+# And so do all its searches of live galleries, which lets those of many subjects share a batch.
+LIVE_GALLERIES = ""
 
 
 class HeadName(NamedTuple):
@@ -49,6 +51,6 @@ def _head_text(model: str, version: int, release: str, head: str) -> str:
 
 
 def lane_of(job: Job, pool: str, release: str, priority: Priority = "normal") -> str:
-    head = SEVERAL_HEADS if job.heads else job.head
+    head = LIVE_GALLERIES if job.gallery else SEVERAL_HEADS if job.heads else job.head
     # A subject may hold any character, which is why it goes last.
     return f"{pool}/{priority}/{_head_text(job.model, job.version, release, head)}/{job.key}/{job.subject or ''}"

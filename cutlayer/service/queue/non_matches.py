@@ -24,7 +24,10 @@ class NonMatches:
     def __init__(self, client: Client, settings: Settings) -> None:
         self.client = client
         self.most = settings.subject_non_matches
-        self.refusal = (
+
+    @property
+    def refusal(self) -> str:
+        return (
             f"A subject may have {self.most:,} rows an hour that find no match in a shared gallery. "
             "Try again later, or have CUTLAYER_SUBJECT_NON_MATCHES raised."
         )

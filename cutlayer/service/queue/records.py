@@ -25,6 +25,9 @@ class Job(msgspec.Struct, omit_defaults=True, gc=False):
     head_id: str | None = None
     # If it asks several heads: each one's id, by its name. This needs format 2.
     heads: dict[str, str | None] | None = None
+    # The live gallery that it searches, and the one label to compare with if it verifies. These need format 2.
+    gallery: str | None = None
+    label: str | None = None
     subject: str | None = None
     reference: str | None = None
     webhook: str | None = None
@@ -71,6 +74,7 @@ class Job(msgspec.Struct, omit_defaults=True, gc=False):
             expires_at=moment(self.expires) if self.expires else None,
             head_id=self.head_id,
             heads=self.heads,
+            gallery=self.gallery,
         )
 
     def summary(self) -> JobSummary:

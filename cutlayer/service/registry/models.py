@@ -37,6 +37,8 @@ class Version(msgspec.Struct, frozen=True):
     private: list[str] = []
     # Each head's kind of output. Versions that cutlayer 0.1 published have none, even for a gallery.
     outputs: dict[str, Output] = {}
+    # Whether its release has the calibration that live galleries need.
+    live_galleries: bool = False
 
     @property
     def format(self) -> Literal[1, 2]:

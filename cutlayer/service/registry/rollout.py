@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from cutlayer.errors import CutlayerError, InputError, TrustError
 from cutlayer.formats.release import Index, Release
 from cutlayer.formats.statement import Signed, public_text
+from cutlayer.matching import Calibration
 from cutlayer.service.queue.jobs import Jobs
 from cutlayer.service.queue.worker_reports import Staged, WorkerReports
 from cutlayer.service.redis.connection import Client
@@ -32,6 +33,7 @@ def _index_fields(index: Index) -> dict[str, Any]:
         "heads": {head.name: len(head.labels) for head in index.heads},
         "head_ids": {head.name: head.id for head in index.heads},
         "outputs": {head.name: head.output for head in index.heads},
+        "live_galleries": Calibration.of(index.heads) is not None,
     }
 
 
