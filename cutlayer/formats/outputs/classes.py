@@ -22,14 +22,14 @@ class ClassOutput(OutputKind, frozen=True, tag="class"):
     format: ClassVar[Literal[1, 2]] = 1
 
     def reader(self, head: DescribedHead) -> Reader:
-        chances = _exponentials if head.config.get("independent") else _softmax
+        rank = _best_independently if head.config.get("independent") else _best_by_softmax
         if "correction" not in head.config:
-            return lambda logits, k: ranks.best(chances(logits), k)
+            return rank
         correction = msgspec.convert(head.config["correction"], score_correction.Correction)
         offsets = np.array(correction.offsets)
 
         def read(logits: Array, k: int) -> Answers:
-            scores, indices = ranks.best(chances(logits), k)
+            scores, indices = rank(logits, k)
             return score_correction.correct(scores, indices, correction.slope, offsets), indices
 
         return read
@@ -41,15 +41,15 @@ class ClassOutput(OutputKind, frozen=True, tag="class"):
         return ranks.compare_best(exact, other)
 
 
-def _softmax(logits: Array) -> Array:
-    # An infinite logit makes its row NaN, which fails that job.
+def _best_by_softmax(logits: Array, k: int) -> Answers:
+    best, indices = ranks.best(logits, k)
+    # A NaN or an infinite logit anywhere in a row makes its scores NaN, which fails that job.
     with np.errstate(invalid="ignore", over="ignore"):
-        shares: Array = np.exp(logits - logits.max(axis=1, keepdims=True))
-    shares /= shares.sum(axis=1, keepdims=True)
-    return shares
+        highest = best[:, :1]
+        return np.exp(best - highest) / np.exp(logits - highest).sum(axis=1, keepdims=True), indices
 
 
-def _exponentials(logarithms: Array) -> Array:
-    # A NaN is spread over its row, or else ranking would pass it over.
+def _best_independently(logarithms: Array, k: int) -> Answers:
+    best, indices = ranks.best(logarithms, k)
     has_nan = np.isnan(logarithms).any(axis=1, keepdims=True)
-    return np.where(has_nan, np.float32("nan"), np.exp(np.minimum(logarithms, 0)))
+    return np.where(has_nan, np.float32("nan"), np.exp(np.minimum(best, 0))), indices

@@ -20,8 +20,8 @@ def best(scores: Array, k: int) -> tuple[Array, Array]:
     elif scores.size <= _SORTED_WHOLE or k >= scores.shape[1]:
         columns = (-scores).argsort(axis=1, kind="stable")[:, :k]
     else:
-        # Sorted by column, so that of equal scores the first label comes first, as it does on the other two paths.
-        columns = np.sort((-scores).argpartition(k - 1, axis=1)[:, :k], axis=1)
+        # Sorted by column, so that equal scores keep the order of their labels.
+        columns = np.sort(scores.argpartition(-k, axis=1)[:, -k:], axis=1)
         columns = columns[rows, (-scores[rows, columns]).argsort(axis=1, kind="stable")]
     return scores[rows, columns], columns
 
