@@ -105,8 +105,9 @@ def predict(
     options = Options(heads, top_k or 1, list(dict.fromkeys(ids or ())), 600 if timeout is None else timeout, overwrite)
     clean_up_on_signals()
     with _progress_bar(quiet=False) as bar:
-        task = bar.add_task("Predicting", total=1)
-        done = BulkRun(model, files, out, options).run(lambda share: bar.update(task, completed=share))
+        task = bar.add_task("Predicting", total=len(files) if len(files) > 1 else None)
+        run = BulkRun(model, files, out, options)
+        done = run.run(lambda lines, finished: bar.update(task, description=f"{lines:,} lines", completed=finished))
     _summarise(out, done, as_json)
 
 

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from cutlayer.cli import cli
 from cutlayer.cli.bulk import results_file
 from cutlayer.client import Model
+from cutlayer.device.inputs.tables import reading, table_layout
 from cutlayer.errors import InputError
 from cutlayer.formats.outputs import NumbersOutput, TagsOutput
 from cutlayer.formats.release import HeadSpec, Release, digest
@@ -161,8 +162,12 @@ def test_tags_and_numbers_have_their_own_columns_and_a_row_that_overflows_costs_
     assert any(value.startswith("-") for line in results for value in line.values())
 
 
-def test_a_killed_run_goes_on_with_no_row_lost_or_doubled(service, tmp_path):
-    (data := tmp_path / "new.csv").write_text("\n".join(table(20_000)))
+def test_a_killed_run_goes_on_with_no_row_lost_or_doubled(service, tmp_path, monkeypatch):
+    # The run that goes on reads the table in parts, and finds its place in the second.
+    for module, name in [(reading, "PART_BYTES"), (table_layout, "_BLOCK_CELLS")]:
+        monkeypatch.setattr(module, name, 1)
+    monkeypatch.setattr(reading, "PART_ROWS", 500)
+    (data := tmp_path / "new.csv").write_text("\n".join(table(4000)))
     out, record = tmp_path / "results.csv", tmp_path / "results.csv.unfinished"
     words = ["bulk", data, "--out", out]
     # It saves after its third job, and never again, so that the kill leaves lines that the record does not name.
@@ -191,7 +196,7 @@ cli.main()
 
     assert "after the 768 lines" in predict(service, *words).stderr
     results = read(out)
-    assert [(line["order_id"], line["error"]) for line in results] == [(f"{row:06}", "") for row in range(20_000)]
+    assert [(line["order_id"], line["error"]) for line in results] == [(f"{row:06}", "") for row in range(4000)]
     assert not record.exists()
 
 

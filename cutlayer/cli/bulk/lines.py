@@ -1,6 +1,7 @@
 """The input of a bulk run, as the lines that the results will have: one for each sample, good or bad."""
 
 import functools
+import itertools
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ import msgspec
 
 from cutlayer.device.inputs import feeds
 from cutlayer.device.inputs.samples import Samples
+from cutlayer.device.inputs.tables.reading import Reading
 from cutlayer.errors import InputError
 from cutlayer.formats.inputs import Input
 from cutlayer.formats.release import digest, file_digest
@@ -18,6 +20,7 @@ from cutlayer.terminal import printable
 
 # Such as id, UUID, order_id, Order ID and orderId, but not grid or paid.
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid))|.*[a-z](Id|ID)")
+_READING = Reading(lenient=True, in_parts=True)
 
 
 class Position(msgspec.Struct, frozen=True, gc=False):
@@ -37,15 +40,14 @@ class Line(NamedTuple):
     sample: Any
     fault: str | None
     after: Position
-    # The share of all the input that is done after it.
-    share_done: float
 
 
 class Lines:
     def __init__(self, spec: Input, files: Sequence[Path]) -> None:
         self._files = files
-        # The first file is asked for twice, and may be a large table.
-        self._read = functools.lru_cache(1)(functools.partial(feeds.read, spec, lenient=True))
+        self._spec = spec
+        # What `id_columns` has read already, which may be a whole large workbook.
+        self._begun: dict[Path, Iterator[Samples]] = {}
         self._content_up_to = functools.lru_cache(1)(self._hash_files)
 
     def id_columns(self, wanted: Sequence[str]) -> list[str]:
@@ -55,11 +57,12 @@ class Lines:
         errors = []
         for file in self._files:
             try:
-                table = self._read(file).table
+                first = next(parts := self._parts(file))
             except (InputError, OSError) as error:
                 errors.append(error)
                 continue
-            if table is not None:
+            self._begun[file] = itertools.chain([first], parts)
+            if (table := first.table) is not None:
                 return [table.find(name) for name in wanted] or list(filter(_ID_NAME.fullmatch, table.columns))
             if wanted:
                 raise InputError(f'{file} is not a table, so leave out --id. The column "file" names each sample.')
@@ -75,46 +78,45 @@ class Lines:
         for index in range(start.file, len(self._files)):
             if index > start.file:
                 content = _with_file(content, self._files[index])
-            yield from self._of_file(index, start.lines if index == start.file else 0, content, id_columns)
+            yield from self._of_file(Position(index, start.lines if index == start.file else 0, content), id_columns)
 
-    def _of_file(self, index: int, skipped: int, content: str, id_columns: Sequence[str]) -> Iterator[Line]:
-        file = self._files[index]
+    def _parts(self, file: Path) -> Iterator[Samples]:
+        return self._begun.pop(file, None) or iter(feeds.read_parts(self._spec, file, _READING))
+
+    def _of_file(self, start: Position, id_columns: Sequence[str]) -> Iterator[Line]:
+        file, count, told = self._files[start.file], 0, set[str]()
         try:
-            found = self._read(file)
-            if not found:
+            for part in self._parts(file):
+                skipped = min(max(start.lines - count, 0), len(part))
+                count += skipped
+                for note in part.notes:
+                    if note not in told and skipped < len(part):
+                        told.add(note)
+                        print(printable(note), file=sys.stderr)
+                ids = [_cells(part, name) for name in id_columns]
+                for i in range(skipped, len(part)):
+                    count += 1
+                    after = Position(start.file, count, start.content)
+                    yield Line(file, part.row(i), [cells[i] for cells in ids], part[i], part.faults.get(i), after)
+            if not count:
                 raise InputError(f"{file.name} holds no sample.")
         except (InputError, OSError) as error:
-            if not skipped:
-                after, share_done = Position(index, 1, content), (index + 1) / len(self._files)
-                yield Line(file, None, [""] * len(id_columns), None, str(error), after, share_done)
-            return
-        finally:
-            # Or this table would stay in memory while the next one is read.
-            self._read.cache_clear()
-        for note in found.notes:
-            print(printable(note), file=sys.stderr)
-        ids = [_cells(found, name) for name in id_columns]
-        for number in range(skipped, len(found)):
-            yield Line(
-                file=file,
-                row=found.row(number),
-                ids=[cells[number] if cells is not None else "" for cells in ids],
-                sample=found[number],
-                fault=found.faults.get(number),
-                after=Position(index, number + 1, content),
-                share_done=(index + (number + 1) / len(found)) / len(self._files),
-            )
+            if count >= start.lines:
+                fault = f"The rest of the file cannot be read. {error}" if count else str(error)
+                yield Line(
+                    file, None, [""] * len(id_columns), None, fault, Position(start.file, count + 1, start.content)
+                )
 
     def _hash_files(self, last: int) -> str:
         return functools.reduce(_with_file, self._files[: last + 1], "")
 
 
-def _cells(found: Samples, column: str) -> Any:
-    """A column's cell for each sample, or None if this file lacks the column."""
-    if found.table is None or column not in found.table:
-        return None
-    cells = found.table.texts(column)
-    return cells if found.table_rows is None else cells.gather(found.table_rows)
+def _cells(part: Samples, column: str) -> list[str]:
+    """A column's cell for each sample. They are empty if this file lacks the column."""
+    if part.table is None or column not in part.table:
+        return [""] * len(part)
+    cells = part.table.texts(column)
+    return (cells if part.table_rows is None else cells.gather(part.table_rows)).to_list()
 
 
 def _with_file(content: str, file: Path) -> str:

@@ -42,7 +42,8 @@ class BulkRun:
         names = digest(b"\0".join(map(os.fsencode, inputs)))
         self._plan = Plan(model.name, model.release, options.heads or [], options.top_k, options.ids, names)
 
-    def run(self, show_share_done: Callable[[float], object]) -> Progress:
+    def run(self, show: Callable[[int, int], object]) -> Progress:
+        """`show` is told how many lines are written, and how many files are finished."""
         options = self._options
         with self._results.locked():
             progress = self._earlier_progress() or Progress(1, self._plan, self._lines.id_columns(options.ids))
@@ -57,7 +58,7 @@ class BulkRun:
                 try:
                     for answered in answers:
                         self._write(writer, columns, answered)
-                        show_share_done(answered[-1][0].share_done)
+                        show(_line_count(writer.progress), writer.progress.position.file)
                 except BaseException as error:
                     advice = "" if isinstance(error, InputError) else " Run the same command again to go on."
                     _tell(f"{self._results.path} is unfinished, with {_line_count(writer.progress):,} lines.{advice}")

@@ -9,6 +9,7 @@ import numpy as np
 
 from cutlayer.device.inputs import arrays, audio, rows
 from cutlayer.device.inputs.samples import Samples
+from cutlayer.device.inputs.tables.reading import Reading
 from cutlayer.errors import InputError
 from cutlayer.formats.features import Array
 from cutlayer.formats.inputs import ArrayInput, AudioInput, ImageInput, Input, TableInput, TextInput, WindowInput
@@ -70,23 +71,29 @@ class Feeder:
         return {"x": np.stack(batch)}
 
 
-def read(spec: Input, path: Path, lenient: bool = False) -> Samples:
-    """The samples in one file. If `lenient`, a table's bad row is listed in `faults`, and does not refuse the file."""
+def read(spec: Input, path: Path) -> Samples:
+    """The samples in one file."""
+    (samples,) = read_parts(spec, path, Reading())
+    return samples
+
+
+def read_parts(spec: Input, path: Path, reading: Reading) -> Iterable[Samples]:
+    """The samples in one file, in one or more parts. `reading` matters only for tables."""
     if not path.is_file():
         raise InputError(f"{path} is not a file.")
     suffix = path.suffix.lower()
     if isinstance(spec, AudioInput):
-        return Samples([path])
+        return [Samples([path])]
     if suffix in arrays.SUFFIXES and not isinstance(spec, TableInput):
-        return Samples(_from_array(spec, arrays.samples(path, arrays.load(path)), many=suffix == ".npz"))
+        return [Samples(_from_array(spec, arrays.samples(path, arrays.load(path)), many=suffix == ".npz"))]
     if isinstance(spec, ImageInput):
-        return Samples([path])
+        return [Samples([path])]
     if isinstance(spec, ArrayInput):
         raise InputError(f"This model takes arrays, so {path.name} must be an .npy or .npz file.")
     # Loaded late, since the libraries that read tables are slow to import.
     from cutlayer.device.inputs.tables import table_samples
 
-    return table_samples.read(spec, path, lenient)
+    return table_samples.read(spec, path, reading)
 
 
 def _from_array(spec: Input, x: Array, many: bool) -> Sequence[Any]:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cutlayer.device.inputs.tables import table_layout
+from cutlayer.device.inputs.tables.reading import Reading
 from cutlayer.device.inputs.tables.table import Table
 from cutlayer.device.inputs.tables.table_layout import Record
 from cutlayer.device.inputs.text_files import TextFile
@@ -23,8 +24,8 @@ _SEPARATORS = "\t;,|"
 _NO_SEPARATOR = "\0"
 
 
-def read(path: Path, expected: Collection[str], lenient: bool) -> Table:
-    """The table in a text file. `expected` holds folded names that its header is likely to have."""
+def read(path: Path, expected: Collection[str], reading: Reading) -> Iterator[Table]:
+    """The table in a text file, or its parts. `expected` holds folded names that its header is likely to have."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     file = TextFile(path)
     notes = file.notes
@@ -38,21 +39,23 @@ def read(path: Path, expected: Collection[str], lenient: bool) -> Table:
     quotes_are_text = bool(stray_quote) and separator in ("\t", _NO_SEPARATOR)
     if quotes_are_text:
         notes.append(f"Quotes in {path.name} were read as text, because line {stray_quote} has a stray one.")
-    elif stray_quote and not lenient:
+    elif stray_quote and not reading.lenient:
         raise InputError(
             f"{path.name}, line {stray_quote}: a cell has an unclosed quote, though every line is a whole row. "
             "Put quotes around that cell, and double each quote inside it."
         )
 
     long_rows: list[int] = []
-    if lenient and not quotes_are_text:
+    if reading.lenient and not quotes_are_text:
         records = _lenient_records(file, separator, rows_are_lines=bool(stray_quote), long_rows=long_rows)
     else:
         records = _checked_records(file, separator, quoted=not quotes_are_text, long_rows=long_rows)
-    table = table_layout.build(path.name, records, expected, separator, lenient)
-    if long_rows:
-        notes.append(f"In {path.name}, a quoted cell runs over several lines from line {listed(long_rows, 10)}.")
-    return replace(table, notes=[*notes, *table.notes])
+    for table in table_layout.build(path.name, records, expected, separator, reading):
+        if long_rows:
+            notes.append(f"In {path.name}, a quoted cell runs over several lines from line {listed(long_rows, 10)}.")
+            long_rows.clear()
+        yield replace(table, notes=[*notes, *table.notes])
+        notes = []
 
 
 def _find_separator(lines: list[str], expected: Collection[str]) -> tuple[str, Record | None]:

@@ -78,6 +78,7 @@ class Table:
         inputs: The columns that the model takes. Only they can show the decimal mark of another column.
         has_gaps: Whether rows of the file were left out.
         faults: In a table that is read leniently, what is wrong with each bad row. Otherwise a bad row is an error.
+        marks: In a part of a table, each column's decimal mark. The first part that decides one does so for the rest.
     """
 
     name: str
@@ -90,6 +91,7 @@ class Table:
     inputs: Sequence[str] = ()
     has_gaps: bool = False
     faults: dict[int, str] | None = None
+    marks: dict[str, str] | None = None
 
     def refuse(self, rows: Array, cause: Callable[[int], str]) -> None:
         """Raise for the first of these rows or, in a table that is read leniently, note each one's first fault."""
@@ -177,7 +179,10 @@ class Table:
             values = self[name].astype(np.float64)
             return numerals.Numbers(values, np.abs(values) > LARGEST)
         cells = self.texts(name)
-        return numerals.parse(cells, self._decimal_mark(name, cells))
+        mark = (self.marks or {}).get(name) or self._decimal_mark(name, cells)
+        if mark and self.marks is not None:
+            self.marks[name] = mark
+        return numerals.parse(cells, mark or numerals.POINT)
 
     def parse_strictly(self, name: str) -> numerals.Numbers:
         """A column as numbers. A cell that is neither a number nor missing is an error."""
@@ -239,13 +244,13 @@ class Table:
         marks = (numerals.shown_mark(self.texts(name)) for name in self.inputs if self.is_text(name))
         return {mark for mark in marks if mark}
 
-    def _decimal_mark(self, name: str, cells: pl.Series) -> str:
-        """The mark that the column shows. If it has only numbers such as 1.200, the other inputs decide."""
+    def _decimal_mark(self, name: str, cells: pl.Series) -> str | None:
+        """The mark that the column shows, if it needs one. For numbers such as 1.200 alone, the other inputs decide."""
         if mark := numerals.shown_mark(cells):
             return mark
         ambiguous = numerals.ambiguous_rows(cells)
         if not len(ambiguous):
-            return numerals.POINT
+            return None
         row = int(ambiguous[0])
         if len(self._shown_marks) == 1:
             (mark,) = self._shown_marks

@@ -11,6 +11,7 @@ import numpy as np
 
 from cutlayer.device.inputs.rows import MISSING, fold
 from cutlayer.device.inputs.tables.numerals import is_number
+from cutlayer.device.inputs.tables.reading import Reading
 from cutlayer.device.inputs.tables.table import SPREADSHEET_ERROR, PackedColumns, Table
 from cutlayer.device.inputs.tables.totals import Totals
 from cutlayer.device.inputs.wording import counted, listed
@@ -64,9 +65,9 @@ def find_header(top: list[Record], expected: Collection[str]) -> Record | None:
 
 
 def build(
-    name: str, records: Iterator[Record], expected: Collection[str], separator: str | None, lenient: bool
-) -> Table:
-    """The table under the header, with a note on each row and column that is left out."""
+    name: str, records: Iterator[Record], expected: Collection[str], separator: str | None, reading: Reading
+) -> Iterator[Table]:
+    """The table under the header or its parts, with a note on each row and column that is left out."""
     top = list(itertools.islice(records, TOP_ROWS))
     header = find_header(top, expected)
     if header is None:
@@ -77,10 +78,9 @@ def build(
         header = Record(header.line, ["", *header.cells])
     _check_header(name, header, sample, expected)
 
-    builder = _Builder(name, header, sample, expected, lenient)
+    builder = _Builder(name, header, sample, expected, separator, reading)
     builder.left_out["above the header"] = [r.line for r in top if r.line < header.line and any(r.cells)]
-    builder.add_all(itertools.chain(below, records))
-    return builder.table(separator)
+    return builder.tables(itertools.chain(below, records))
 
 
 def _has_row_names(header: Record, sample: list[Record]) -> bool:
@@ -126,10 +126,17 @@ class _Builder:
     """Packs the data rows into columns, a block of rows at a time."""
 
     def __init__(
-        self, name: str, header: Record, sample: list[Record], expected: Collection[str], lenient: bool
+        self,
+        name: str,
+        header: Record,
+        sample: list[Record],
+        expected: Collection[str],
+        separator: str | None,
+        reading: Reading,
     ) -> None:
         self._name = name
-        self._faults: dict[int, str] | None = {} if lenient else None
+        self._separator = separator
+        self._reading = reading
         self._expected = expected
         self._header = header
         names = {i: _unquoted(cell) for i, cell in enumerate(header.cells) if cell}
@@ -145,17 +152,23 @@ class _Builder:
         self._unnamed = [i for i, cell in enumerate(header.cells) if not cell]
         self._sample = sample
         self._numeric = {i for i in self._names if _mostly_numbers([_cell(record, i) for record in sample])}
+        self._totals = Totals([record.cells for record in sample], self._numeric, self._width)
+        self._finished: list[Table] = []
+        self._start_part()
+
+    def _start_part(self) -> None:
         self._blocks: dict[str, list[bytes]] = {column: [] for column in self._names.values()}
+        self._packed_bytes = 0
         self._pending: list[list[str]] = []
         self._lines = array("I")
         self._row_numbers = array("I")
+        self._faults: dict[int, str] | None = {} if self._reading.lenient else None
         # For each column without a name, the first line on which it holds something.
         self._unnamed_in_use: dict[int, int] = {}
-        self._totals = Totals([record.cells for record in sample], self._numeric, self._width)
         # The lines that were left out, by reason.
         self.left_out: defaultdict[str, list[int]] = defaultdict(list)
 
-    def add_all(self, records: Iterable[Record]) -> None:
+    def tables(self, records: Iterable[Record]) -> Iterator[Table]:
         # A row waits until the next full row, because the last one and the footers below it are judged differently.
         waiting: list[tuple[int, Record]] = []
         blank_lines: list[int] = []
@@ -170,11 +183,15 @@ class _Builder:
                 self.left_out["as blank"] += blank_lines
                 blank_lines = []
             waiting.append((number, record))
+            while self._finished:
+                yield self._finished.pop(0)
         if waiting:
             self._add(*waiting[0], is_last=True)
             self.left_out["as a footer"] = [record.line for _, record in waiting[1:]]
+        yield from self._finished
+        yield self._table()
 
-    def table(self, separator: str | None) -> Table:
+    def _table(self) -> Table:
         if not self._lines:
             raise InputError(f"{self._name} has no rows under a header.")
         self._pack()
@@ -190,7 +207,7 @@ class _Builder:
         has_gaps = any(self.left_out.values())
         columns = PackedColumns(self._blocks)
         return Table(
-            self._name, columns, lines, row_numbers, separator, notes, self._unusable, (), has_gaps, self._faults
+            self._name, columns, lines, row_numbers, self._separator, notes, self._unusable, (), has_gaps, self._faults
         )
 
     def _add(self, number: int, record: Record, is_last: bool) -> None:
@@ -198,6 +215,10 @@ class _Builder:
         if reason := self._why_not_data(record, is_last):
             self.left_out[reason].append(line)
             return
+        # A part ends only when another row of data comes, so that the last part is not empty.
+        if not self._pending and self._reading.is_full(len(self._lines), self._packed_bytes):
+            self._finished.append(self._table())
+            self._start_part()
         if not fault and (len(cells) < self._width or any(cells[len(self._header.cells) :])):
             fault = (
                 f"the row has {counted(len(cells), 'cell')}, but the header has {self._width}. "
@@ -221,7 +242,8 @@ class _Builder:
     def _pack(self) -> None:
         for i, cells in enumerate(zip(*self._pending, strict=False)):
             if i in self._names:
-                self._blocks[self._names[i]].append(PackedColumns.pack(cells))
+                self._blocks[self._names[i]].append(block := PackedColumns.pack(cells))
+                self._packed_bytes += len(block)
         self._pending = []
 
     def _why_not_data(self, record: Record, is_last: bool) -> str | None:

@@ -1,8 +1,9 @@
 """The samples for a trained extractor in a table or a text file. Each keeps the number of its row."""
 
+import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from cutlayer.device.inputs import file_names
 from cutlayer.device.inputs.rows import fold
 from cutlayer.device.inputs.samples import Samples
 from cutlayer.device.inputs.tables import findings, recordings, table_files
+from cutlayer.device.inputs.tables.reading import Reading
 from cutlayer.device.inputs.tables.table import Table
 from cutlayer.device.inputs.tables.table_views import Rows, Selection, Texts
 from cutlayer.device.inputs.text_files import TextFile
@@ -29,18 +31,33 @@ _USUAL_TEXT_NAME = re.compile(
 )
 
 
-def read(spec: TableInput | TextInput | WindowInput, path: Path, lenient: bool) -> Samples:
+def read(spec: TableInput | TextInput | WindowInput, path: Path, reading: Reading) -> Iterator[Samples]:
+    """The file's samples, in one or more parts."""
     match spec:
         case TableInput():
-            table = table_files.read(path, [column.name for column in spec.columns], lenient)
-            rows = Rows(table, spec)
-            return _without_blanks(table, rows, rows.blank, [*rows.notes, *_unknown_categories(table, rows)])
+            yield from _numbered(_rows(spec, path, reading))
         case WindowInput():
-            return _windows(spec, table_files.read(path, spec.channels, lenient))
-        case TextInput() if path.suffix.lower() in (*table_files.SUFFIXES, ".json"):
-            return _texts(spec, path, lenient)
+            # Where recordings begin and end is judged from all of the file.
+            (table,) = table_files.parts(path, spec.channels, reading._replace(in_parts=False))
+            yield _windows(spec, table)
+        case TextInput() if path.suffix.lower() in (*table_files.SUFFIXES, ".json") or _has_tabs_on_every_line(path):
+            yield from _numbered(_texts(spec, path, reading))
         case TextInput():
-            return _lines(spec, path, lenient)
+            yield _lines(path)
+
+
+def _numbered(parts: Iterator[Samples]) -> Iterator[Samples]:
+    """Where a format does not number its rows, each part counts on from the last."""
+    start = 0
+    for part in parts:
+        yield replace(part, rows=np.arange(start, start + len(part))) if part.rows is None else part
+        start += len(part)
+
+
+def _rows(spec: TableInput, path: Path, reading: Reading) -> Iterator[Samples]:
+    for table in table_files.parts(path, [column.name for column in spec.columns], reading):
+        rows = Rows(table, spec)
+        yield _without_blanks(table, rows, rows.blank, [*rows.notes, *_unknown_categories(table, rows)])
 
 
 def mean_words(cells: Sequence[str]) -> float:
@@ -70,12 +87,13 @@ def _windows(spec: WindowInput, table: Table) -> Samples:
     return replace(samples, faults=faults, table=table, table_rows=starts)
 
 
-def _texts(spec: TextInput, path: Path, lenient: bool) -> Samples:
-    table = table_files.read(path, [spec.column] if spec.column else [], lenient)
-    column = _text_column(table, spec)
-    notes = [] if spec.column and spec.column in table else [f'The text is in "{column}" of {table.name}.']
-    texts = Texts(table, column)
-    return _without_blanks(table, texts, texts.blank, notes)
+def _texts(spec: TextInput, path: Path, reading: Reading) -> Iterator[Samples]:
+    column = None
+    for table in table_files.parts(path, [spec.column] if spec.column else [], reading):
+        column = column or _text_column(table, spec)
+        notes = [] if spec.column and spec.column in table else [f'The text is in "{column}" of {table.name}.']
+        texts = Texts(table, column)
+        yield _without_blanks(table, texts, texts.blank, notes)
 
 
 def _text_column(table: Table, spec: TextInput) -> str:
@@ -111,8 +129,7 @@ def _unknown_categories(table: Table, rows: Rows) -> list[str]:
 
 
 def _without_blanks(table: Table, samples: Sequence[Any], blank: Array, notes: list[str]) -> Samples:
-    numbers = np.arange(len(samples)) if table.row_numbers is None else table.row_numbers
-    notes = [*table.notes, *notes]
+    numbers, notes = table.row_numbers, [*table.notes, *notes]
     if table.faults is not None:
         table.refuse(np.flatnonzero(blank), lambda _: "the row has no value in the columns that the model takes.")
         return Samples(samples, numbers, notes, table.has_gaps, table.faults, table)
@@ -123,11 +140,20 @@ def _without_blanks(table: Table, samples: Sequence[Any], blank: Array, notes: l
     places = (table.place(row).removeprefix(f"{table.name}, ") for row in np.flatnonzero(blank).tolist())
     notes.append(f"Left out of {table.name} for having no input: {listed(places, 10)}.")
     kept = np.flatnonzero(~blank)
-    return Samples(Selection(samples, kept), numbers[kept], notes, has_gaps=True)
+    return Samples(Selection(samples, kept), kept if numbers is None else numbers[kept], notes, has_gaps=True)
 
 
-def _lines(spec: TextInput, path: Path, lenient: bool) -> Samples:
-    """A text from each line, unless the lines are the rows of a table or a JSON document."""
+def _has_tabs_on_every_line(path: Path) -> bool:
+    """Whether a file of text is a table, although its name does not say so."""
+    filled = (line for line in TextFile(path) if line.strip())
+    top = list(itertools.islice(filled, 2))
+    if len(top) < 2 or "\t" not in top[0].strip() or _is_json(top[0].strip()):
+        return False
+    return all("\t" in line for line in itertools.chain(top, filled))
+
+
+def _lines(path: Path) -> Samples:
+    """A text from each line, unless the lines are a JSON document."""
     file = TextFile(path)
     lines = [line.strip() for line in file]
     kept = [row for row, line in enumerate(lines) if line]
@@ -135,8 +161,6 @@ def _lines(spec: TextInput, path: Path, lenient: bool) -> Samples:
         raise InputError(f"{path.name} has no text.")
     if _is_json(lines[kept[0]]) or _is_json("".join(lines)):
         raise InputError(f"{path.name} holds JSON, which is read only from a .jsonl file with an object a line.")
-    if len(kept) > 1 and "\t" in lines[kept[0]] and all("\t" in line for line in file if line.strip()):
-        return _texts(spec, path, lenient)
     notes = file.notes
     if blank := [row + 1 for row in range(kept[-1]) if not lines[row]]:
         notes.append(f"Left out of {path.name} as blank: line {listed(blank, 10)}.")

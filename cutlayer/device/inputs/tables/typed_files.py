@@ -1,8 +1,9 @@
 """Reads Parquet and JSON Lines, the formats that name their columns and give each value a type."""
 
+import itertools
 import json
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import polars as pl
 
 from cutlayer.device.inputs.rows import fold
 from cutlayer.device.inputs.tables import numerals
+from cutlayer.device.inputs.tables.reading import Reading
 from cutlayer.device.inputs.tables.table import LISTS, Table
 from cutlayer.device.inputs.text_files import TextFile
 from cutlayer.errors import InputError
@@ -65,17 +67,27 @@ def _parquet_column(column: pl.Series) -> Array:
     return np.fromiter(("" if value is None else str(value) for value in column), object, len(column))
 
 
-def read_json_lines(path: Path, expected: Collection[str], lenient: bool) -> Table:
-    """Keys that differ only in letter case are one column, which has the first spelling."""
+def read_json_lines(path: Path, expected: Collection[str], reading: Reading) -> Iterator[Table]:
+    """The table, or its parts. Keys that differ only in letter case are one column, which has the first spelling."""
     file = TextFile(path)
+    rest = ((line, text) for line, text in enumerate(file, start=1) if text.strip())
     names: dict[str, str] = {}
-    cells: dict[str, list[Any]] = {}
+    for first in rest:
+        yield _json_table(file, itertools.chain([first], rest), names, expected, reading)
+    if not names:
+        raise InputError(f"{path.name} has no rows.")
+
+
+def _json_table(
+    file: TextFile, texts: Iterator[tuple[int, str]], names: dict[str, str], expected: Collection[str], reading: Reading
+) -> Table:
+    """One part, from as many lines as it takes. `names` has the columns of earlier parts, and gains this one's."""
+    path, size = file.path, 0
+    cells: dict[str, list[Any]] = {name: [] for name in names.values()}
     unusable: dict[str, str] = {}
     lines: list[int] = []
-    faults: dict[int, str] | None = {} if lenient else None
-    for line, text in enumerate(file, start=1):
-        if not text.strip():
-            continue
+    faults: dict[int, str] | None = {} if reading.lenient else None
+    for line, text in texts:
         row = _json_object(text)
         if faults is not None and (fault := _fault_of(row, expected)):
             faults[len(lines)] = f"{path.name}, line {line}: {fault}"
@@ -97,6 +109,9 @@ def read_json_lines(path: Path, expected: Collection[str], lenient: bool) -> Tab
             column += [None] * (len(lines) - len(column))
             column.append(value)
         lines.append(line)
+        size += len(text)
+        if reading.is_full(len(lines), size):
+            break
     if not cells:
         raise InputError(f"{path.name} has no rows.")
     columns = {name: _json_column(values + [None] * (len(lines) - len(values))) for name, values in cells.items()}

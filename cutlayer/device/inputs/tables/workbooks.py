@@ -12,6 +12,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 
 from cutlayer.device.inputs import archives
 from cutlayer.device.inputs.tables import numerals, table_layout
+from cutlayer.device.inputs.tables.reading import Reading
 from cutlayer.device.inputs.tables.table import UNCALCULATED, Table
 from cutlayer.device.inputs.tables.table_layout import Record
 from cutlayer.device.inputs.wording import listed
@@ -41,7 +42,8 @@ def read(path: Path, expected: Collection[str], lenient: bool) -> Table:
     chosen = max(visible, key=fitness)
     others = [f"{sheet.name} (hidden)" if sheet.name in hidden else sheet.name for sheet in sheets if sheet != chosen]
     name = f'{path.name} (sheet "{chosen.name}")' if others else path.name
-    table = table_layout.build(name, _records(chosen, _formula_cells(path, chosen)), expected, None, lenient)
+    records = _records(chosen, _formula_cells(path, chosen))
+    (table,) = table_layout.build(name, records, expected, None, Reading(lenient))
     if others:
         return replace(table, notes=[f"Read {name}, and left out: {listed(others)}.", *table.notes])
     return table
