@@ -171,7 +171,7 @@ class Model(Galleries):
         """
         options = {"head": head, "heads": _names(heads), "top_k": top_k, "priority": priority}
         options |= {"gallery": gallery, "subject": subject}
-        rows = self.job_rows(options["heads"] or [head], top_k)
+        rows = self.job_rows(_names(heads) or [head], top_k)
         pending: deque[Future[list[Result]]] = deque()
         with ThreadPoolExecutor(JOBS_IN_FLIGHT) as threads:
             for chunk in _chunks(several(samples), rows):

@@ -103,8 +103,8 @@ class Bundle:
         files = {"manifest.json": msgspec.json.encode(manifest), "extractor.onnx": self.graph}
         if self.tokenizer is not None:
             files["tokenizer.json"] = self.tokenizer
-        tests = {test.name: self.test_inputs[test.name].ravel()[: test.period] for test in manifest.self_test.inputs}
-        for name, array in {**tests, "values": self.test_values}.items():
+        tests = [(test.name, self.test_inputs[test.name].ravel()[: test.period]) for test in manifest.self_test.inputs]
+        for name, array in [*tests, ("values", self.test_values)]:
             files[f"test/{name}.bin"] = array.astype(array.dtype.newbyteorder("<")).tobytes()
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:

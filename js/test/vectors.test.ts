@@ -4,10 +4,11 @@ import assert from "node:assert/strict";
 import { type TestContext, test } from "node:test";
 import * as runtime from "onnxruntime-web";
 import { readBundle } from "../src/bundle.js";
-import { digest } from "../src/bytes.js";
+import { digest, parse } from "../src/bytes.js";
 import { Extractor } from "../src/extractor.js";
 import { windows } from "../src/inputs/arrays.js";
 import { preparer } from "../src/inputs/feeds.js";
+import { resultSchema } from "../src/results.js";
 import { applyScores } from "../src/scores.js";
 import { parsePublishers, verify } from "../src/signing.js";
 import { verifyWebhook } from "../src/webhooks.js";
@@ -38,6 +39,10 @@ each("bundles", async ({ bundle, id, samples, body }) => {
 each("scores", async ({ bundle, sample, head_id, served, expected }) => {
   const extractor = await Extractor.open(readBundle(Buffer.from(bundle, "base64")), runtime);
   assert.deepEqual(applyScores((await extractor.run([sample])).scores, head_id, [served]), [expected]);
+});
+
+each("results", async ({ served, expected }) => {
+  assert.deepEqual(parse(resultSchema, Buffer.from(JSON.stringify(served))), expected);
 });
 
 each("statements", async (vector) => {

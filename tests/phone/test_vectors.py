@@ -55,6 +55,11 @@ def test_scores(case):
     assert msgspec.to_builtins(result) == case["expected"]
 
 
+@each("results")
+def test_results(case):
+    assert msgspec.to_builtins(msgspec.convert(case["served"], Result)) == case["expected"]
+
+
 @each("statements")
 def test_statements(case):
     signed, publishers = msgspec.convert(case, statement.Signed), statement.parse_publishers(case["publishers"])

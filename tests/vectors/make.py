@@ -121,6 +121,28 @@ def scores():
     ]
 
 
+def results():
+    top = [{"label": "wind", "score": 0.75}, {"label": "ice", "score": 0.25}]
+    a_class, no_label = {"label": "wind", "score": 0.75, "top": top}, {"label": None, "score": 0, "top": []}
+    numbers = {"values": [[0.5, -1], [2e-9, 3]]}
+    as_served = {
+        "a class": a_class,
+        "tags": a_class | {"tags": top[:1]},
+        "no tag": {"label": None, "score": 0.25, "top": top[1:], "tags": []},
+        "no match": no_label | {"match": False},
+    }
+    several = {"heads": {"sky": a_class, "prototype": numbers}}
+    return [{"name": name, "served": result, "expected": result} for name, result in as_served.items()] + [
+        {"name": "a later field is ignored", "served": a_class | {"later": 1}, "expected": a_class},
+        {"name": "numbers", "served": numbers, "expected": no_label | numbers},
+        {
+            "name": "several heads",
+            "served": several,
+            "expected": no_label | {"heads": {"sky": a_class, "prototype": no_label | numbers}},
+        },
+    ]
+
+
 def statements():
     ours, theirs = (Ed25519PrivateKey.from_private_bytes(bytes([seed]) * 32) for seed in (1, 2))
     fields = {"format": 1, "model": "m", "sequence": 7, "extractor": hashlib.sha256(bundle()).hexdigest()}
@@ -190,6 +212,7 @@ if __name__ == "__main__":
         features,
         bundles,
         scores,
+        results,
         statements,
         webhooks,
         make_inputs.inputs,

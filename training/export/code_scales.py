@@ -49,7 +49,7 @@ def fit(features: Tensor, shape: tuple[int, ...], levels: int) -> CodeScale:
 
 
 def _relative_error(scale: CodeScale, unseen: Tensor, known: Tensor) -> Tensor:
-    errors = scale(scale.codes(unseen)) - unseen
+    errors: Tensor = scale(scale.codes(unseen)) - unseen
     # The numbers of a flat row may each have their own unit, and the largest must not decide for all.
     units = _Spread(known, 0).deviation if known.ndim == 2 else 1
     return (errors / units).square().mean()

@@ -70,4 +70,4 @@ def _short_decimals(values: Array) -> Array:
         unit = 10 ** (6 - np.floor(np.log10(np.where(exact == 0, 1, abs(exact)))))
         # Nine digits always suffice, and seven usually look like the number that was meant.
         seven, nine = np.rint(exact * unit) / unit, np.rint(exact * (100 * unit)) / (100 * unit)
-        return np.where(seven.astype(np.float32) == values, seven, nine)
+        return np.asarray(np.where(seven.astype(np.float32) == values, seven, nine))
