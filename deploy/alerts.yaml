@@ -27,7 +27,15 @@ groups:
       - alert: CutlayerNearlyFull
         expr: min(cutlayer_room_bytes) < 200e6
         for: 5m
-        annotations: { summary: Redis has under 200 MB of memory or disk left for new jobs. }
+        annotations: { summary: Under 200 MB of memory or disk is left for new jobs. }
+      - alert: CutlayerLedgerIsAway
+        expr: max(cutlayer_ledger_up) == 0 or max(cutlayer_ledger_lag_seconds) > 30
+        for: 1m
+        annotations: { summary: "Ended jobs are piling up in Redis. `cutlayer status` says why." }
+      - alert: CutlayerRefusesJobs
+        expr: max by (cause) (increase(cutlayer_limit_refusals_total{cause!~"subject-.*"}[5m])) > 0
+        for: 10m
+        annotations: { summary: "A limit keeps refusing requests: {{ $labels.cause }}." }
       - alert: CutlayerWebhooksAreLate
         expr: max(cutlayer_webhooks_overdue_seconds) > 60
         for: 5m

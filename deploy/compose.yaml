@@ -1,5 +1,5 @@
-# From the repository's root. The first line is run once: it keeps Redis's password in deploy/.env.
-#   (umask 077 && echo "REDIS_PASSWORD=$(openssl rand -hex 16)" >> deploy/.env)
+# From the repository's root. The first line is run once: it keeps the passwords in deploy/.env.
+#   (umask 077 && for name in REDIS POSTGRES; do echo "${name}_PASSWORD=$(openssl rand -hex 16)"; done >> deploy/.env)
 #   docker compose -f deploy/compose.yaml up --build
 # Settings go in that file too, such as CUTLAYER_CORS_ORIGINS=https://app.example. Every role gets them.
 name: cutlayer
@@ -9,8 +9,9 @@ x-role: &role
   env_file: [{ path: .env, required: false }]
   environment:
     REDIS_URL: redis://:${REDIS_PASSWORD:?see the first lines of compose.yaml}@redis
+    DATABASE_URL: postgresql://cutlayer:${POSTGRES_PASSWORD:?see the first lines of compose.yaml}@postgres/cutlayer
   volumes: ["home:/data"]
-  depends_on: { redis: { condition: service_healthy } }
+  depends_on: { redis: { condition: service_healthy }, postgres: { condition: service_healthy } }
   restart: unless-stopped
 
 services:
@@ -31,6 +32,15 @@ services:
     command: sh -c "while sleep 1800; do valkey-cli -h redis bgrewriteaof; done"
     environment: *auth
     init: true
+    restart: unless-stopped
+  # The ledger: ended jobs, usage, feedback and gallery entries.
+  postgres:
+    image: postgres:17
+    environment:
+      POSTGRES_USER: cutlayer
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD}
+    healthcheck: { test: ["CMD", "pg_isready", "--host", "127.0.0.1", "--username", "cutlayer"], interval: 2s }
+    volumes: ["postgres:/var/lib/postgresql/data"]
     restart: unless-stopped
   # Publishing happens here, the one place with the signing key:
   #   docker compose -f deploy/compose.yaml run --rm -v "$PWD/release:/release" admin publish /release --name NAME
@@ -53,5 +63,6 @@ services:
 
 volumes:
   home:
+  postgres:
   publisher:
   redis:

@@ -1,5 +1,5 @@
 # Needs two secrets:
-#   cutlayer         REDIS_URL, CUTLAYER_STORE, CUTLAYER_PUBLISHER and the store's credentials
+#   cutlayer         REDIS_URL, DATABASE_URL, CUTLAYER_STORE, CUTLAYER_PUBLISHER and the store's credentials
 #   cutlayer-scaler  key: a server key, for KEDA
 apiVersion: apps/v1
 kind: Deployment
@@ -17,7 +17,8 @@ spec:
           image: cutlayer-web
           envFrom: [{ secretRef: { name: cutlayer } }]
           ports: [{ containerPort: 8000 }]
-          resources: { requests: { cpu: 500m, memory: 256Mi } }
+          # The container also runs a mover, which takes ended jobs to the ledger.
+          resources: { requests: { cpu: 600m, memory: 384Mi } }
           readinessProbe: { httpGet: { path: /readyz, port: 8000 }, periodSeconds: 2, timeoutSeconds: 3 }
           livenessProbe: { httpGet: { path: /healthz, port: 8000 }, initialDelaySeconds: 10, timeoutSeconds: 5 }
           # Long enough for traffic to move away, and for the longest wait to be answered.

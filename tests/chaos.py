@@ -1,6 +1,7 @@
 """The fault run: `python -m tests.chaos`.
 
 Jobs flow while every part is killed, paused and cut off from Redis, the disk fills, and Redis's clock steps back.
+The ledger is in PostgreSQL, which is killed too. With `--sqlite` it is in the home, and Redis is not cut off.
 """
 
 import argparse
@@ -14,10 +15,14 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 from pathlib import Path
 
+import psutil
 import redis
+from sqlalchemy import func, select
 
+from cutlayer.service.ledger import tables, usage
 from cutlayer.service.redis import disk, keyspace
 from cutlayer.service.redis.home import socket_path
 from tests.small_disk import SmallDisk
@@ -25,10 +30,11 @@ from tests.support import releases
 from tests.support.chaos_jobs import CALLERS, Traffic
 from tests.support.forking import Forker
 from tests.support.network import Proxy, Receiver
+from tests.support.postgresql import PostgreSQL
 from tests.support.queue import step_clock_back
-from tests.support.service import ROOT, Service, alive, until
+from tests.support.service import ROOT, Service, alive, family, until
 
-KILLS = ["worker", "web", "webhooks", "redis"]
+KILLS = ["worker", "web", "webhooks", "redis", "mover", "postgresql"]
 # Each other fault comes once, and once more for this many kills.
 KILLS_PER_FAULT = {"cut": 4, "pause": 12, "clock step": 50, "full disk": 100}
 WORKERS = ["worker 0", "worker 1"]
@@ -60,12 +66,14 @@ def despite_outages(ask):
 
 
 class Chaos:
-    def __init__(self, service, proxy, small_disk, seed):
-        self.service, self.proxy, self.disk = service, proxy, small_disk
+    def __init__(self, service, proxy, small_disk, postgresql, seed):
+        self.service, self.proxy, self.disk, self.postgresql = service, proxy, small_disk, postgresql
         self.random, self.faults = random.Random(seed), Counter()
-        self.forker = Forker(service, REDIS_URL=f"redis://127.0.0.1:{proxy.port}", STANDIN_SECONDS="0.005 0")
+        # A role has the home's ledger only with the home's Redis.
+        redis_url = f"redis://127.0.0.1:{proxy.port}" if postgresql else ""
+        self.forker = Forker(service, REDIS_URL=redis_url, STANDIN_SECONDS="0.005 0")
         service.callback(self.forker.close)
-        self.roles = {name: self.start(name) for name in ("web", "webhooks", *WORKERS)}
+        self.roles = {name: self.start(name) for name in ("web", "webhooks", "mover", *WORKERS)}
         # When each paused worker is to go on.
         self.paused = {}
         self.checked_at = 0
@@ -75,6 +83,9 @@ class Chaos:
             return self.forker.start("cutlayer", "web")
         if name == "webhooks":
             return self.forker.start("cutlayer.workers.webhooks")
+        # The web role runs one too, so two movers race.
+        if name == "mover":
+            return self.forker.start("cutlayer.workers.mover")
         options = ["-n", secrets.token_hex(4), "--without-mingle", "--without-gossip"]
         return self.forker.start("celery", "--quiet", "-A", "tests.support.standin", "worker", *options)
 
@@ -137,12 +148,33 @@ class Chaos:
             self.fill_disk()
         elif fault == "redis":
             os.kill(self.wait_for(despite_outages(self.service.redis_pid)), signal.SIGKILL)
+        elif fault == "postgresql":
+            self.postgresql.kill()
+            # Jobs end meanwhile, and have to wait in Redis.
+            back_at = time.monotonic() + self.random.random()
+            self.wait_for(lambda: time.monotonic() > back_at)
+            self.postgresql.start()
+        elif fault == "mover":
+            self.kill_movers()
         else:
             self.restart(self.pause_a_busy_worker() if fault == "worker" else fault)
 
     def restart(self, name):
         self.forker.kill(self.roles[name])
         self.roles[name] = self.start(name)
+
+    def kill_movers(self):
+        """Within a batch, if one opens in the next second. The web role starts its own mover again."""
+        give_up, has_open_batch = (
+            time.monotonic() + 1,
+            despite_outages(lambda: self.service.redis.exists(keyspace.OPEN_BATCH)),
+        )
+        until(lambda: has_open_batch() or time.monotonic() > give_up, every=0.001)
+        for process in family(self.roles["web"]):
+            with contextlib.suppress(psutil.Error):
+                if "cutlayer.workers.mover" in process.cmdline():
+                    process.kill()
+        self.restart("mover")
 
     def fill_disk(self):
         """First so far that jobs are refused, and then to the last byte, which makes Redis exit."""
@@ -161,6 +193,7 @@ class Chaos:
         plan = [KILLS[index % len(KILLS)] for index in range(kills)]
         for fault, every in KILLS_PER_FAULT.items():
             plan += [fault] * (1 + kills // every)
+        plan = [fault for fault in plan if self.postgresql or fault not in {"postgresql", "cut"}]
         self.random.shuffle(plan)
         self.traffic = traffic
         with ThreadPoolExecutor(CALLERS) as threads:
@@ -199,6 +232,15 @@ class Chaos:
             assert client.keys(prefix + "*") == []
         assert client.hmget(keyspace.LOAD, "bytes", "pool:default") == [None, None]
 
+        self.wait_for(
+            despite_outages(lambda: not client.exists(keyspace.ENDED) and not client.keys(keyspace.DELIVERY + "*"))
+        )
+        assert (client.keys(keyspace.JOB + "*"), client.hkeys(keyspace.LOAD)) == ([], [b"room"])
+        with traffic.ledger.read() as connection:
+            kept = connection.scalar(select(func.count()).select_from(tables.jobs))
+            counted = sum(day.jobs for day in usage.read(connection, date.min, date.max))
+        assert kept == counted == traffic.total, f"of {traffic.total} jobs the ledger keeps {kept} and counts {counted}"
+
 
 def without_lease_sweep(folder):
     """A copy of the source whose sweep never finds an expired lease."""
@@ -212,7 +254,7 @@ def without_lease_sweep(folder):
     return folder
 
 
-def run(folder, extractor_release, jobs, kills, seed=0, break_sweep=False):
+def run(folder, extractor_release, jobs, kills, seed=0, break_sweep=False, sqlite=False):
     losses = random.Random(seed)
 
     def lose_some_replies(data, upward):
@@ -223,13 +265,16 @@ def run(folder, extractor_release, jobs, kills, seed=0, break_sweep=False):
     with (
         SmallDisk(folder / "disk", DISK_BYTES) as small_disk,
         Receiver() as receiver,
-        Service(folder, home=small_disk.folder / "home", **SETTINGS) as service,
+        contextlib.nullcontext() if sqlite else PostgreSQL() as postgresql,
+        Service(
+            folder, database_url="" if sqlite else postgresql.url(), home=small_disk.folder / "home", **SETTINGS
+        ) as service,
         Proxy(socket_path(service.settings), lose_some_replies) as proxy,
     ):
         service.version = service.publish(release, "m")
         if break_sweep:
             service.root = service.env["PYTHONPATH"] = without_lease_sweep(folder / "broken")
-        chaos = Chaos(service, proxy, small_disk, seed)
+        chaos = Chaos(service, proxy, small_disk, postgresql, seed)
         until(service.ready)
         traffic = Traffic(service, release, receiver, jobs, seed)
         started = time.monotonic()
@@ -250,6 +295,9 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--break-sweep", action="store_true", help="show that the run can fail")
+    parser.add_argument(
+        "--sqlite", action="store_true", help="keep the ledger in the home, whose disk holds a million jobs at most"
+    )
     arguments = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as name:

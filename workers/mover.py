@@ -21,6 +21,7 @@ GATHER_SECONDS = 0.25
 # Even when it is behind, other writers get their turns.
 BUSY_PAUSE_SECONDS = 0.01
 REPORT_SECONDS = 1
+STOP_SECONDS = 5
 
 
 class MoverLoop:
@@ -61,7 +62,13 @@ def main() -> None:
     settings = Settings.load()
     logs.configure("mover", settings)
     loop = MoverLoop(settings)
-    signal.signal(signal.SIGTERM, lambda *_: loop.stopping.set())
+
+    def stop(*_: object) -> None:
+        loop.stopping.set()
+        # A frozen database would hold up the stop for ever, and a mover may be ended at any moment.
+        signal.alarm(STOP_SECONDS)
+
+    signal.signal(signal.SIGTERM, stop)
     loop.run()
 
 

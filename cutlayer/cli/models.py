@@ -206,3 +206,22 @@ def retire(name: str, version: int, as_json: Json = False) -> None:
     report(
         {"name": name, "retired": retired}, f'Retired versions of "{name}": {", ".join(map(str, retired))}.', as_json
     )
+
+
+@models.command()
+def delete(name: str, version: int, as_json: Json = False) -> None:
+    """Remove a retired version's files for good, and the gallery entries that no other version can use."""
+    with session() as (client, settings):
+        from cutlayer.service.ledger import deleted_versions
+        from cutlayer.service.ledger.database import Ledger
+        from cutlayer.service.registry.deletion import delete_version
+        from cutlayer.service.registry.models import Models
+        from cutlayer.service.registry.release_store import ReleaseStore
+
+        deleted = delete_version(client, ReleaseStore(settings), name, version)
+        ledger = Ledger.open(settings)
+        entries = deleted_versions.forget(ledger, Models(client).require(name), version) if ledger else 0
+    text = f'Deleted version {version} of "{name}": {len(deleted.files)} files and {entries:,} gallery entries.'
+    if others := ", ".join(deleted.heads_kept_for):
+        text += f" Its heads stay in the store, because these versions have them too: {others}."
+    report({"name": name, "version": version, **deleted._asdict(), "gallery_entries": entries}, text, as_json)

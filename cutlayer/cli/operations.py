@@ -1,4 +1,4 @@
-"""Commands for an operator: status, webhook deliveries, backup and restore."""
+"""Commands for an operator: status, usage, webhook deliveries, backup and restore."""
 
 import itertools
 import sys
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
+from cutlayer.cli import usage
 from cutlayer.cli.common import Json, report, require, table
 from cutlayer.cli.session import clean_up_on_signals, home_redis, session
 from cutlayer.errors import InputError
@@ -15,6 +16,7 @@ from cutlayer.terminal import printable
 
 if TYPE_CHECKING:
     from cutlayer.service.ops.status import ServiceStatus
+    from cutlayer.service.ops.storage_status import LedgerStatus
     from cutlayer.service.webhooks.deliveries import Deliveries
 
 REPLAY_STEP = 1000
@@ -23,6 +25,7 @@ PROGRESS_EVERY = 5 * REPLAY_STEP
 commands = typer.Typer()
 deliveries = typer.Typer(help="List webhook deliveries, and replay them.", no_args_is_help=True)
 commands.add_typer(deliveries, name="deliveries")
+commands.add_typer(usage.commands)
 
 
 @commands.command()
@@ -30,13 +33,15 @@ def status(
     check: Annotated[bool, typer.Option("--check", help="Exit with 1 if there is a problem, for a monitor.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Show pools, workers and durability, and name what is wrong."""
+    """Show pools, workers, the ledger and durability, and name what is wrong."""
     with session() as (client, settings):
         from cutlayer.service.ops import checks
         from cutlayer.service.ops.status import ServiceStatus
         from cutlayer.service.registry.release_store import ReleaseStore
 
         found, store = ServiceStatus.read(client, settings), ReleaseStore(settings)
+        if settings.database_url and not (found.ledger and found.ledger.fault):
+            found.problems += checks.database_faults(settings)
         found.problems += checks.emptiness(client, settings) + checks.store_faults(client, store)
     report(found, _describe(found, checks.redis_place(settings), str(store)), as_json)
     if check and found.problems:
@@ -55,13 +60,26 @@ def _describe(found: "ServiceStatus", redis_place: str, store: str) -> str:
     parts = [
         f"Redis {printable(found.durability.version)} {redis_place}{room}\n"
         f"Durability: {found.durability.level} ({MEANING[found.durability.level]})\n"
+        f"Ledger: {printable(_describe_ledger(found.ledger))}\n"
         f"Release store: {store}\n"
         f"Webhooks: {found.webhooks.pending} pending, {found.webhooks.failed} failed",
         table(pools) or "No model is published yet.",
         table(workers) or "No worker is running.",
+        *(f"Limit: {printable(str(refusal))}" for refusal in found.refusals if not refusal.is_problem),
         "\n".join(f"Problem: {printable(problem)}" for problem in found.problems) or "No problem found.",
     ]
     return "\n\n".join(parts)
+
+
+def _describe_ledger(ledger: "LedgerStatus | None") -> str:
+    if not ledger:
+        return "none, so ended jobs stay in Redis. DATABASE_URL gives the service one"
+    waiting = f"{ledger.waiting:,} waiting to be moved"
+    if ledger.bytes is None or ledger.room_bytes is None:
+        return f"{ledger.place or 'no mover is running'}, {waiting}"
+    return (
+        f"{ledger.place}, {ledger.bytes / 2**20:,.0f} MiB of jobs, {ledger.room_bytes / 2**20:,.0f} MiB left, {waiting}"
+    )
 
 
 @deliveries.command("list")
@@ -131,7 +149,7 @@ def _replay_in_steps(stored: "Deliveries", names: list[str]) -> list[str]:
 
 @commands.command()
 def backup(file: Path) -> None:
-    """Write the home's keys, models, releases and jobs to one file, while the service runs or not."""
+    """Write the home's keys, models, releases, jobs and ledger to one file, while the service runs or not."""
     with session() as (client, settings):
         embedded = home_redis(settings)
         from cutlayer.service.ops import backups

@@ -48,7 +48,8 @@ def connect(file: Path) -> sqlite3.Connection:
 
 
 def ask_for_scrub(file: Path) -> None:
-    file.with_suffix(".erased").touch()
+    if file.exists():
+        file.with_suffix(".erased").touch()
 
 
 def scrub_if_asked(file: Path) -> None:

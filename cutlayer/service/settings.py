@@ -15,6 +15,7 @@ Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 
 # The most that a batch may take unless CUTLAYER_RUN_SECONDS says otherwise.
 LONGEST_RUN_SECONDS = 600
+DATABASE_URL_FORM = "DATABASE_URL must look like postgresql://USER:PASSWORD@HOST:5432/DATABASE, or be unset."
 # Hosting platforms set these two.
 _UNPREFIXED = {"redis_url", "database_url"}
 
@@ -73,6 +74,8 @@ class Settings(msgspec.Struct, frozen=True):
     webhook_retries: tuple[Seconds, ...] = (5, 300, 1800, 7200, 18_000, 36_000, 50_400, 72_000, 86_400)
 
     def __post_init__(self) -> None:
+        if self.database_url and not re.match(r"postgres(ql)?(\+\w+)?://", self.database_url):
+            raise InputError(DATABASE_URL_FORM)
         for entry in self.batch_rows:
             if not re.fullmatch(r"[^=]+=[1-9][0-9]{0,3}", entry):
                 raise InputError(f'CUTLAYER_BATCH_ROWS cannot hold "{entry}". Write it like photos=32,faces/pose=8.')

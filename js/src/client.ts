@@ -6,6 +6,7 @@ import type { Demands } from "./demands.js";
 import { InputError } from "./errors.js";
 import type { Runtime } from "./extractor.js";
 import { Job, jobPath, jobSchema } from "./job.js";
+import { type JobFilter, type JobSummary, listJobs } from "./job_list.js";
 import { load } from "./loader.js";
 import { Model } from "./model.js";
 import { parsePublishers } from "./signing.js";
@@ -90,6 +91,21 @@ export class Client {
   /** Pick up a job by its id. */
   async job(id: string): Promise<Job> {
     return new Job(await this.#transport.request(jobPath(id), jobSchema), this.#transport);
+  }
+
+  /** The jobs of this key, or of this token's subject, newest first. Pages are fetched as they are needed. */
+  jobs(filter: JobFilter = {}): AsyncGenerator<JobSummary> {
+    return listJobs(this.#transport, filter);
+  }
+
+  /** Erase all that the service holds about a subject, and end its tokens. This needs a server key. */
+  async eraseSubject(subject: string): Promise<void> {
+    // fetch takes "." and ".." for steps in a path, however they are escaped.
+    if (!subject || subject === "." || subject === "..") {
+      throw new InputError('Name the subject to erase. For "." and "..", use the Python client.');
+    }
+    const call = { method: "DELETE", deadline: this.#transport.deadline() };
+    await this.#transport.request(`/v1/subjects/${encodeURIComponent(subject)}`, v.null(), call);
   }
 
   /** Make a token for a device. This needs a server key. */

@@ -4,7 +4,7 @@ from tests import chaos
 
 
 def test_no_job_is_lost_while_everything_is_killed(tmp_path, float_release):
-    assert chaos.run(tmp_path, float_release, jobs=4000, kills=8)["leases expired"] > 0
+    assert chaos.run(tmp_path, float_release, jobs=4000, kills=12)["leases expired"] > 0
 
 
 def test_the_run_fails_when_the_sweep_is_broken(tmp_path, float_release, monkeypatch):

@@ -78,7 +78,8 @@ def test_each_stage_of_the_dockerfile_runs_on_what_it_copies(tmp_path):
     for image in ("web", "worker"):
         (wheel,) = (tmp_path / image).rglob("*.whl")
         with zipfile.ZipFile(wheel) as archive:
-            assert {"cutlayer/app/page_build/main.js", "cutlayer/workers/celery.py"} <= set(archive.namelist())
+            needed = ["app/page_build/main.js", "workers/celery.py", "service/ledger/migrations/versions/0001_jobs.py"]
+            assert {f"cutlayer/{name}" for name in needed} <= set(archive.namelist())
 
 
 def test_compose_keeps_its_password_and_gives_every_role_the_settings(tmp_path):
@@ -86,10 +87,13 @@ def test_compose_keeps_its_password_and_gives_every_role_the_settings(tmp_path):
     commands = re.findall(r"^ *#   (.+)", text, re.MULTILINE)
     (tmp_path / "deploy").mkdir()
     subprocess.run(["sh", "-c", commands[0]], cwd=tmp_path, check=True)
-    assert re.fullmatch(r"REDIS_PASSWORD=[0-9a-f]{32}\n", (tmp_path / "deploy/.env").read_text())
+    assert re.fullmatch(
+        r"REDIS_PASSWORD=[0-9a-f]{32}\nPOSTGRES_PASSWORD=[0-9a-f]{32}\n", (tmp_path / "deploy/.env").read_text()
+    )
     assert all(command.startswith("docker compose -f deploy/compose.yaml ") for command in commands[1:])
     services = yaml.safe_load(text)["services"]
     assert {services[role]["env_file"][0]["path"] for role in ("admin", "web", "webhooks", "worker")} == {".env"}
+    assert all("@postgres/" in services[role]["environment"]["DATABASE_URL"] for role in ("admin", "web", "worker"))
 
 
 def test_the_figure_that_keda_polls_stays_above_zero_while_a_pool_keeps_up(live):

@@ -67,6 +67,14 @@ def test_a_webhook_in_python(service, tmp_path):
     assert "job.succeeded odd" in follow("docs/webhooks.md", service, tmp_path)
 
 
+def test_listing_usage_and_erasure(service, tmp_path):
+    printed = follow("docs/ledger.md", service, tmp_path)
+    assert re.search(r"^order-12 .* odd$", printed, re.MULTILINE)
+    assert '"subject":"user-7","reference":"order-12"' in printed
+    assert re.search(r"^DAY +KEY .* HEAD SECONDS\n.* digits +[1-9]", printed, re.MULTILINE)
+    assert "left: []" in printed
+
+
 def test_the_api_with_curl(service, tmp_path):
     printed = follow("docs/http.md", service, tmp_path)
     one, two = (json.JSONDecoder().raw_decode(printed, at.start())[0] for at in re.finditer('{"id"', printed))

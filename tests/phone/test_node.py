@@ -53,6 +53,23 @@ def test_a_job_can_time_out_be_canceled_and_be_erased(node, service, float_relea
     assert seen == ["WaitTimeout", "canceled", "JobError", "not-found", False]
 
 
+def test_jobs_are_listed_in_pages_and_a_subject_is_erased(node, service, float_release):
+    service.publish(float_release, "listed", pool="nobody")
+    subject = "Zoë & co/1+1?"
+    model = service.client(key=service.token(subject=subject)).model("listed")
+    ids = [model.submit([SAMPLE]).id for _ in range(3)]
+    code = """
+        const list = async (filter) => {
+            const found = [];
+            for await (const job of client().jobs(filter)) found.push(job.id);
+            return found.sort();
+        };
+        const before = await list({subject: given.subject, status: "queued", pageSize: 2});
+        await client().eraseSubject(given.subject);
+        return [before, await list({model: "listed"})]"""
+    assert node(code, subject=subject) == [sorted(ids), []]
+
+
 def test_a_retired_extractor_is_replaced_under_running_predictions(
     node, service, float_release, other_release, tmp_path
 ):

@@ -11,7 +11,9 @@ from collections import Counter
 import numpy as np
 import redis
 
-from cutlayer.service.redis.connection import call, script
+from cutlayer.service.ledger import job_rows
+from cutlayer.service.ledger.database import Ledger
+from cutlayer.service.ledger.errors import LedgerUnavailable
 from tests.support import releases
 from tests.support.service import until
 
@@ -20,6 +22,9 @@ CALLERS = 32
 SAMPLES = 997
 HEAVY_EVERY = 1000
 CHECKED_AT_ONCE = 1000
+# After this many jobs an earlier one is submitted again, from so far back that some are just being moved.
+REPEAT_EVERY = 5
+REPEAT_BACK = 997
 
 
 class Connection:
@@ -60,6 +65,7 @@ class Traffic:
 
     def __init__(self, service, release, receiver, total, seed):
         self.service, self.receiver, self.total = service, receiver, total
+        self.ledger = Ledger.open(service.settings)
         self.credentials = [service.key, *(service.token(subject=name, ttl=86_400) for name in "abc")]
         self.heads = {name: releases.Direct(release, index) for index, name in enumerate(service.version.heads)}
         self.samples = [np.array(releases.rows(1 + n % 3, (seed, n)), "<f4") for n in range(SAMPLES)]
@@ -92,6 +98,8 @@ class Traffic:
                 with self.moved:
                     self.moved.wait_for(lambda: number < self.allowed)
                 until(lambda: self.stopped or self._try_to_submit(connection, number), 120, 0.1)
+                if number % REPEAT_EVERY == 0:
+                    connection.exchange(self._request(max(number - number * 7 % REPEAT_BACK, 0)))
 
     def _try_to_submit(self, connection, number):
         status, body = connection.exchange(self._request(number))
@@ -128,16 +136,13 @@ class Traffic:
         return "\r\n".join([*lines, "", ""]).encode() + body
 
     def check_ended(self):
-        """Check the jobs that have ended, and erase them so that Redis restarts quickly however long the run is.
-
-        Returns the states of the others, as far as Redis could be asked.
-        """
+        """Check the jobs that have ended. Returns the states of the others, as far as they could be read."""
         self._note_webhooks()
         ids, waiting = list(self.unchecked), Counter()
-        with contextlib.suppress(redis.RedisError):
+        with contextlib.suppress(redis.RedisError, LedgerUnavailable):
             for start in range(0, len(ids), CHECKED_AT_ONCE):
                 some, passed = ids[start : start + CHECKED_AT_ONCE], []
-                for job_id, job in zip(some, self.service.jobs.read(some), strict=True):
+                for job_id, job in zip(some, self._read(some), strict=True):
                     if state := self._check(job_id, job):
                         waiting[state] += 1
                     else:
@@ -146,13 +151,12 @@ class Traffic:
                 for job_id in passed:
                     del self.unchecked[job_id]
                     self.webhook_results.pop(job_id, None)
-                self._erase(passed)
         return waiting
 
-    def _erase(self, ids):
-        if ids:
-            with contextlib.suppress(redis.RedisError):
-                call(self.service.redis, *(script("job_erase", job_id) for job_id in ids))
+    def _read(self, ids):
+        in_redis = self.service.jobs.read(ids)
+        with self.ledger.read() as connection:
+            return [job or moved for job, moved in zip(in_redis, job_rows.find(connection, ids, 0), strict=True)]
 
     def _note_webhooks(self):
         arrived = self.receiver.received[:]

@@ -12,7 +12,14 @@ import psutil
 from tests.support.service import alive, family, until
 
 # None of these reads the settings or starts a thread when it is imported.
-PRELOADED = ["aiohttp", "celery.bin.celery", "celery.apps.worker", "cutlayer.cli", "cutlayer.workers.inference.worker"]
+PRELOADED = [
+    "aiohttp",
+    "celery.bin.celery",
+    "celery.apps.worker",
+    "cutlayer.cli",
+    "cutlayer.workers.inference.worker",
+    "cutlayer.service.ledger.mover",
+]
 
 
 class Forker:

@@ -135,9 +135,9 @@ class Service(contextlib.ExitStack):
     def workers(self):
         return {worker.name for worker in WorkerReports(self.redis).workers()}
 
-    def ready(self):
+    def ready(self, url=None):
         with contextlib.suppress(urllib3.exceptions.HTTPError):
-            return HTTP.request("GET", f"{self.url}/readyz").status == 200
+            return HTTP.request("GET", f"{url or self.url}/readyz").status == 200
         return False
 
     def kill(self, process, number=signal.SIGKILL):

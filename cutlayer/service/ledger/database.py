@@ -13,7 +13,7 @@ from cutlayer.errors import InputError
 from cutlayer.service import ledger_file
 from cutlayer.service.ledger import migrations
 from cutlayer.service.ledger.errors import LedgerNeeded, LedgerUnavailable
-from cutlayer.service.settings import Settings
+from cutlayer.service.settings import DATABASE_URL_FORM, Settings
 
 MOST_CONNECTIONS = 16
 # The number of PostgreSQL's advisory lock that writers hold: "cutlayer" in ASCII.
@@ -66,10 +66,8 @@ class Ledger:
     def _postgresql(text: str) -> "Ledger":
         try:
             url = sqlalchemy.make_url(text)
-            if url.get_backend_name() not in {"postgres", "postgresql"}:
-                raise ValueError
         except (exc.ArgumentError, ValueError):
-            raise InputError("DATABASE_URL must look like postgresql://USER:PASSWORD@HOST:5432/DATABASE.") from None
+            raise InputError(DATABASE_URL_FORM) from None
         url = url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_OPTIONS, **url.query})
         # Without prepared statements, it also works through a pooler such as PgBouncer.
         engine = _engine(url, pool_pre_ping=True, connect_args={"prepare_threshold": None})

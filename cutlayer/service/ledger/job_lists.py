@@ -14,7 +14,9 @@ Found = Row[int, int, int]
 
 def newest(connection: Connection, wanted: JobFilter, after: Position, limit: int, now: int) -> list[Job]:
     """The first jobs that follow a position, without their results."""
-    of_kind = [job_kinds.c[name] == value for name in ("key", "model", "status") if (value := getattr(wanted, name))]
+    of_kind = [
+        job_kinds.c[name] == value for name in ("key", "model", "version", "status") if (value := getattr(wanted, name))
+    ]
     named = []
     if wanted.key and wanted.subject is not None:
         named.append(jobs.c.subject_hash == owner_hash(wanted.key, wanted.subject))

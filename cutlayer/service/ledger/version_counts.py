@@ -94,3 +94,10 @@ def milliseconds_within(times: dict[str, int], share: float) -> float | None:
 
 def expire(connection: Connection, now: int) -> None:
     connection.execute(delete(version_counts).where(version_counts.c.day < now // DAY_MILLISECONDS - KEPT_DAYS))
+
+
+def forget(connection: Connection, model: str, version: int) -> None:
+    """For a deleted version, whose labels may be people's names."""
+    connection.execute(
+        delete(version_counts).where(version_counts.c.model == model, version_counts.c.version == version)
+    )

@@ -14,6 +14,7 @@ from cutlayer.service.redis import disk
 from cutlayer.service.redis.address import Address
 from cutlayer.service.redis.connection import Client, connect
 from cutlayer.service.redis.durability import CLUSTER_FAULT, Durability
+from cutlayer.service.registry import deletion
 from cutlayer.service.registry.api_keys import Keys
 from cutlayer.service.registry.models import Models
 from cutlayer.service.registry.release_store import ReleaseStore
@@ -74,6 +75,17 @@ def emptiness(client: Client, settings: Settings) -> list[str]:
     return [f"Redis holds no model and no key. Unless the service is new, Redis has lost its data, or {other}."]
 
 
+def database_faults(settings: Settings) -> list[str]:
+    """Whether this host reaches the ledger. The running service's mover reports on its own connection."""
+    from cutlayer.service.ledger.database import Ledger
+
+    try:
+        with contextlib.closing(Ledger.require(settings, "This check")) as ledger, ledger.read():
+            return []
+    except CutlayerError as error:
+        return [str(error)]
+
+
 def store_faults(client: Client, store: ReleaseStore) -> list[str]:
     """Whether this host's store has the bundle and index of each version that takes jobs."""
     try:
@@ -101,6 +113,8 @@ def watching(settings: Settings, store: ReleaseStore | None) -> Iterator[None]:
                 found = Durability.of(client).faults(settings) + disk.faults(client) + emptiness(client, settings)
                 on_this_host = store_faults(client, store) if store else []
                 host_faults.report(client, on_this_host)
+                if store:
+                    deletion.clear_cache(client, store)
                 return found + on_this_host
         except redis.RedisError as error:
             return [explain(error, settings)]

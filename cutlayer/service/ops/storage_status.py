@@ -48,7 +48,7 @@ class LedgerStatus(msgspec.Struct):
         if self.fault:
             found.append(f"{self.fault} Meanwhile ended jobs stay in Redis, and what needs the ledger gets 503.")
         elif self.oldest_seconds > BEHIND_SECONDS:
-            remedy = "The database is slow." if self.place else "No mover is at work. `cutlayer web` runs one."
+            remedy = "The database is slow." if self.place else "Start `cutlayer web`, or see if the database hangs."
             found.append(f"{self.waiting:,} ended jobs have waited up to {self.oldest_seconds:.0f} s to move. {remedy}")
         if self.room_bytes == 0:
             found.append(f"The ledger is full, and new jobs get 503. {_REMEDIES[Resource.LEDGER]}")

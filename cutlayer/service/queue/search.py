@@ -19,6 +19,7 @@ class JobFilter(msgspec.Struct, frozen=True, omit_defaults=True):
     model: str | None = None
     status: JobStatus | None = None
     reference: str | None = None
+    version: int | None = None
 
 
 class Position(NamedTuple):

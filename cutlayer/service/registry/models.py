@@ -39,6 +39,12 @@ class Version(msgspec.Struct, frozen=True):
     outputs: dict[str, Output] = {}
     # Whether its release has the calibration that live galleries need.
     live_galleries: bool = False
+    # Its files' names, once it has been deleted. Hosts remove their copies by these.
+    deleted_files: list[str] = []
+
+    @property
+    def is_deleted(self) -> bool:
+        return bool(self.deleted_files)
 
     @property
     def format(self) -> Literal[1, 2]:
@@ -96,7 +102,7 @@ class Model(msgspec.Struct, frozen=True, dict=True):
 
     def state_of(self, version: Version) -> str:
         if version.retired:
-            return "retired"
+            return "deleted" if version.is_deleted else "retired"
         if version.number == self.current.number:
             return "current"
         if self.canary and version.number == self.canary.version:

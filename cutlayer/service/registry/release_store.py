@@ -51,6 +51,27 @@ class ReleaseStore:
             _copy_checked(name, source, checked := Path(folder) / "upload")
             self._remote("put_file", name, local=checked)
 
+    def delete(self, name: str) -> None:
+        path = self.local_path(name)
+        if self.url:
+            with contextlib.suppress(FileNotFoundError):
+                self._remote("rm_file", name)
+        path.unlink(missing_ok=True)
+        self._seen.discard(name)
+
+    def forget_if_gone(self, name: str) -> None:
+        """Remove this host's copy of a file that a remote store no longer has."""
+        path = self.local_path(name)
+        if self.url and path.exists():
+            try:
+                self._remote("info", name, timeout=LOOK_SECONDS)
+            except FileNotFoundError:
+                path.unlink(missing_ok=True)
+                self._seen.discard(name)
+            except OSError:
+                # `ops/checks.py` reports a store that fails, and calls this again.
+                pass
+
     def has(self, name: str) -> bool:
         path = self.local_path(name)
         if self.url and name not in self._seen:
@@ -101,7 +122,7 @@ class ReleaseStore:
 
         try:
             filesystem, remote = fsspec.url_to_fs(f"{self.url}/{name}")
-            paths = {"info": [remote], "get_file": [remote, str(local)], "put_file": [str(local), remote]}[method]
+            paths = {"get_file": [remote, str(local)], "put_file": [str(local), remote]}.get(method, [remote])
             # Only the backends that use asyncio take a timeout.
             options = {"timeout": timeout} if filesystem.async_impl else {}
             return getattr(filesystem, method)(*paths, **options)

@@ -87,6 +87,8 @@ class Rollout:
 
     def promote(self, name: str, number: int, *, pool: str | None = None) -> Model:
         version = self.models.require(name).version(number)
+        if version.is_deleted:
+            raise InputError(f'Version {number} of "{name}" has been deleted. Publish its release again.')
         keys = self._keys(name, new_publisher=False)
         if version.number != number or not statements.is_as_signed(name, version, keys):
             raise TrustError(
