@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from tests.support.manual import follow
 from tests.support.service import Service
 
@@ -11,6 +13,14 @@ def test_a_table_becomes_an_audited_and_served_model(tmp_path):
     assert "Verdict: pass." in printed
     assert "new.csv\tlarge\t" in printed
     assert float(re.search(r"Trained: (\S+)", printed)[1]) > 0.93
+
+
+def test_numbers_and_tags_are_trained_and_served(tmp_path):
+    with Service(tmp_path / "service") as service:
+        printed = follow("docs/tags-and-numbers.md", service, tmp_path)
+    rent, tags = (line for line in printed.splitlines() if line.startswith("new.csv\t"))
+    assert float(re.search(r"\d{4}", rent)[0]) == pytest.approx(200 + 11 * 120 + 20 * 10, abs=80)
+    assert set(re.findall("roomy|view|period", tags)) == {"roomy", "view"}
 
 
 def test_a_gallery_gains_and_loses_labels(tmp_path):
