@@ -30,7 +30,7 @@ RATE = 8000
 CONFIDENT = 0.8
 
 
-def test_recordings(archive: Path) -> Iterator[tuple[bytes, str]]:
+def held_out_files(archive: Path) -> Iterator[tuple[bytes, str]]:
     """Each test file with its digit."""
     with zipfile.ZipFile(archive) as files:
         for row in csv.DictReader(io.StringIO(files.read("labels.csv").decode())):
@@ -113,7 +113,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="Keep the releases in this folder.")
     options = parser.parse_args()
     archive = options.data / "spoken-digits" / "recordings.zip"
-    files, digits = map(list, zip(*test_recordings(archive), strict=True))
+    files, digits = map(list, zip(*held_out_files(archive), strict=True))
     sounds = [soundfile.read(io.BytesIO(file))[0] for file in files]
 
     with tempfile.TemporaryDirectory() as scratch:

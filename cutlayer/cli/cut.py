@@ -32,7 +32,9 @@ def cut(
     bytes: Annotated[
         int | None, typer.Option(help="The most to send. Default: the fewest that keep the answers.")
     ] = None,
-    size: Annotated[int | None, typer.Option(help="The longer side of photos, or the most tokens of a text.")] = None,
+    size: Annotated[
+        int | None, typer.Option(help="A photo's longer side, or the most tokens or sound samples.")
+    ] = None,
     hide: Annotated[bool, typer.Option(help="Also train against rebuilding and the private labels.")] = False,
     epochs: Annotated[int | None, typer.Option(help="Passes over the data. Default: some minutes' worth.")] = None,
     input: Annotated[

@@ -1,4 +1,4 @@
-"""The client and the page in Firefox and WebKit. Only `pytest tests/phone/engines.py` runs these."""
+"""The client and the page in Firefox and WebKit, beside Chromium. Only `pytest tests/phone/engines.py` runs these."""
 
 import json
 from base64 import b64decode
@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cutlayer.formats.release import Release
 from tests.phone import kinds, webdriver
 from tests.phone.devices import CLIP, LABELS, PIXELS, local
 from tests.support.service import ROOT
 
+CUT = ("digits", "sound")
+MODELS = [*kinds.NAMES, *(f"cut-{name}" for name in CUT)]
 IMAGES = json.loads((ROOT / "tests/vectors/images.json").read_bytes())
 SOUNDS = json.loads((ROOT / "tests/vectors/sounds.json").read_bytes())
 
@@ -54,12 +57,35 @@ def test_the_vectors_for_sound(app, case):
         np.testing.assert_allclose(got["data"], np.frombuffer(b64decode(case["clip"]), "<f4"), atol=case["tolerance"])
 
 
-@pytest.mark.parametrize("name", kinds.NAMES)
-def test_the_browser_and_python_agree(app, service, access, trained, name):
-    samples = trained[name].samples[:300]
+@pytest.fixture(scope="module")
+def models(service, trained, tmp_path_factory):
+    """Each kind of input and two cut models, all served."""
+    cuts = {f"cut-{name}": kinds.cut_model(tmp_path_factory, name, trained[name]) for name in CUT}
+    for name, model in cuts.items():
+        service.publish(model.folder, name)
+        assert Release.open(model.folder).index.features.packed
+    return trained | cuts
+
+
+def check_agreement(app, name, samples, service, access):
+    """A value on the border between two codes may round either way, so a few answers may differ."""
     expected = [result.label for result in service.client().model(name).predict_many(samples)]
-    given = {"name": name, **kinds.for_browser(samples), **access, "url": local(access["url"])}
-    assert app.evaluate(LABELS, given) == expected
+    assert len(set(expected)) == 2
+    got = app.evaluate(LABELS, {"name": name, **kinds.for_browser(samples), **access})
+    same = sum(a == b for a, b in zip(got, expected, strict=True))
+    print(f"{name}: {same} of {len(samples)} labels are Python's")
+    assert same >= 0.995 * len(samples)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_browser_and_python_agree(app, service, access, models, name):
+    check_agreement(app, name, models[name].samples[:300], service, access | {"url": local(access["url"])})
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_chromium_and_python_agree(page, site, service, access, models, name):
+    page.goto(site)
+    check_agreement(page, name, models[name].samples[:300], service, access)
 
 
 def test_the_page_takes_a_drawing_a_photo_and_a_row(engine, service, trained, tmp_path):

@@ -127,6 +127,30 @@ def trained(tmp_path_factory, name):
     return Trained(release, samples, (parity if name == "digits" else labels).tolist())
 
 
+def cut_model(tmp_path_factory, name, source):
+    """A cut, which sends packed codes, for the samples of `source`: of a CNN for digits, or of a tiny Whisper."""
+    import torch
+    from torch import nn
+
+    from cutlayer.training import cut
+
+    def make(folder):
+        if name == "sound":
+            model = sounds.tiny_hub_model(folder / "model", "whisper", classifies=False)
+            data = sounds.write_classes(folder / "data", sorted(set(source.labels)), 60)
+            cut(model, data, out=folder / "release", bytes=64, epochs=8)
+            return
+        torch.manual_seed(0)
+        layers = [nn.Conv2d(3, 16, 3, 2), nn.ReLU(), nn.Conv2d(16, 32, 3), nn.ReLU(), nn.Flatten(), nn.Linear(800, 128)]
+        for row, (x, label) in enumerate(zip(source.samples[-400:], source.labels[-400:], strict=True)):
+            (folder / "data" / label).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(x).save(folder / "data" / label / f"{row}.png")
+        model = nn.Sequential(*layers, nn.ReLU(), nn.Linear(128, 2))
+        cut(model, folder / "data", out=folder / "release", size=16, bytes=64, epochs=4)
+
+    return source._replace(folder=once(tmp_path_factory, f"cut-{name}", make) / "release")
+
+
 def variant(source, folder, head=None, **manifest):
     """A release with these fields of its manifest and of its first head changed, and with no audit."""
     release = Release.open(source)

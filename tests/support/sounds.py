@@ -44,3 +44,29 @@ def write_classes(folder, kinds, count, rate=16_000):
         for i in range(count):
             soundfile.write(folder / kind / f"{i}.wav", sound(kind, rng, rate), rate)
     return folder
+
+
+def tiny_hub_model(folder, family, classifies):
+    """The folder of a Hugging Face model of sound with random weights, so that no test needs a model hub."""
+    import torch
+    import transformers
+
+    layers = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    if family == "wav2vec2":
+        processor = transformers.Wav2Vec2FeatureExtractor()
+        convolutions = {"conv_dim": [8, 8], "conv_stride": [20, 16], "conv_kernel": [40, 16]}
+        sizes = layers | convolutions | {"num_conv_pos_embeddings": 4, "num_conv_pos_embedding_groups": 2}
+    elif family == "whisper":
+        processor = transformers.WhisperFeatureExtractor(chunk_length=1)
+        half = {"layers": 2, "attention_heads": 2, "ffn_dim": 32}
+        sizes = {f"{part}_{name}": size for part in ("encoder", "decoder") for name, size in half.items()}
+        sizes |= {"d_model": 16, "max_source_positions": 50, "init_std": 0.2}
+    else:
+        processor = transformers.ASTFeatureExtractor(num_mel_bins=32, max_length=48)
+        sizes = layers | {"num_mel_bins": 32, "max_length": 48}
+    config = transformers.AutoConfig.for_model(family, id2label=dict(enumerate(STEADY)), initializer_range=0.2, **sizes)
+    torch.manual_seed(0)
+    loader = transformers.AutoModelForAudioClassification if classifies else transformers.AutoModel
+    loader.from_config(config).save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return str(folder)

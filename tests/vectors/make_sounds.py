@@ -4,6 +4,7 @@ Each expected clip is worked out from the formula of its sound, so it owes nothi
 """
 
 import io
+import re
 
 import numpy as np
 import soundfile
@@ -26,7 +27,9 @@ def hum(seconds):
 
 def case(name, sound, expected, own_rate=8000, form=("WAV", "PCM_16"), tolerance=0.001, **fields):
     soundfile.write(buffer := io.BytesIO(), sound, own_rate, format=form[0], subtype=form[1])
-    given = {"name": name, "input": INPUT | fields, "file": b64(buffer.getvalue())}
+    # A file of floats notes the time at which it was written.
+    file = re.sub(rb"(?s)(PEAK.{8}).{4}", lambda found: found[1] + bytes(4), buffer.getvalue())
+    given = {"name": name, "input": INPUT | fields, "file": b64(file)}
     if expected is None:
         return given | {"error": "InputError"}
     return given | {"clip": b64(expected.astype("<f4").tobytes()), "tolerance": tolerance}

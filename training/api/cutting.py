@@ -11,7 +11,7 @@ from torch import nn
 
 from cutlayer.errors import InputError
 from cutlayer.formats.features import Array
-from cutlayer.formats.inputs import ImageInput, TextInput
+from cutlayer.formats.inputs import AudioInput, ImageInput, TextInput
 from cutlayer.formats.release import Release
 from cutlayer.training import progress, provenance, release_folder
 from cutlayer.training.auditor import report, samples
@@ -20,7 +20,7 @@ from cutlayer.training.cutting import questions, sources
 from cutlayer.training.cutting.cutter import Choices, Cutter
 from cutlayer.training.cutting.plans import Plan
 from cutlayer.training.cutting.sources import Source
-from cutlayer.training.data import readers, splits, summary
+from cutlayer.training.data import readers, recordings, splits, summary
 from cutlayer.training.data.dataset import Dataset, Labels
 from cutlayer.training.fit import fitting
 from cutlayer.training.options import LIMIT, Names, Output, Rule, check_limit, names
@@ -48,6 +48,7 @@ def cut(
     at: str | int | None = None,
     bytes: int | None = None,
     size: int | None = None,
+    rate: int | None = None,
     hide: bool = False,
     epochs: int | None = None,
     rule: Rule = _DEFAULT_RULE,
@@ -73,7 +74,8 @@ def cut(
         input: The column, or the array, that holds the samples.
         at: The place to cut at, by its name or its number in `list_places`.
         bytes: The most that one sample's features may take. By default, the fewest that keep the answers.
-        size: The longer side that photos are resized to, or the most tokens of a text.
+        size: The longer side that photos are resized to, the most tokens of a text, or the samples in a clip of sound.
+        rate: The samples a second that a module of your own takes. By default, those of the recordings.
         hide: Also train against rebuilding the samples and guessing the private labels.
         epochs: The passes over the data through the server's half. By default, some minutes' worth.
         rule: With a label, the contrastive loss's margin, and when the bottleneck's and the classifier's loops stop.
@@ -101,7 +103,7 @@ def cut(
         raise InputError(f"A cut needs at least {_FEWEST_SAMPLES} samples, and does well with a few thousand.")
     with release_folder.replacing(out, overwrite) as draft:
         with fitting.seeded(seed):
-            source = sources.load(model, dataset, size)
+            source = sources.load(model, dataset, size, rate)
             if labels is not None:
                 source = replace(source, labels=list(map(str, labels)))
             if not (names(label) or output or labels) and _has_new_classes(Path(data), dataset, source):
@@ -130,7 +132,12 @@ def cut(
 
 
 def list_places(
-    model: str | Path | nn.Module, data: str | Path, *, size: int | None = None, input: Names = ()
+    model: str | Path | nn.Module,
+    data: str | Path,
+    *,
+    size: int | None = None,
+    rate: int | None = None,
+    input: Names = (),
 ) -> list[dict[str, Any]]:
     """The places at which `cut` can cut a model, in order, and what each leaves on the phone.
 
@@ -144,8 +151,8 @@ def list_places(
     """
     dataset = _read(model, data, Columns(inputs=names(input)))
     with fitting.seeded(0):
-        source = sources.load(model, dataset, size)
-        return Plan(source, source.example(dataset)).listing()
+        source = sources.load(model, dataset, size, rate)
+        return Plan(source, source.example(_as_prepared(dataset, source))).listing()
 
 
 def _read(model: str | Path | nn.Module, data: str | Path, columns: Columns) -> Dataset:
@@ -156,7 +163,8 @@ def _read(model: str | Path | nn.Module, data: str | Path, columns: Columns) -> 
 
 def _has_new_classes(path: Path, data: Dataset, source: Source) -> bool:
     """Whether the data is a folder of classes that the model does not already answer with."""
-    if not (path.is_dir() and _FOLDER_LABEL in data.table) or data.table.find(_FOLDER_LABEL) in data.columns.named:
+    is_folder = path.is_dir() or path.suffix.lower() == ".zip"
+    if not (is_folder and _FOLDER_LABEL in data.table) or data.table.find(_FOLDER_LABEL) in data.columns.named:
         return False
     classes = data.labels(_FOLDER_LABEL, required=False)
     is_labelled = len(classes.names) > 1 and np.mean(classes.ids >= 0) > 0.5
@@ -171,6 +179,13 @@ def _as_prepared(data: Dataset, source: Source) -> Dataset:
         )
     elif isinstance(spec, ImageInput) and source.is_own:
         notes.append(f"The model gets photos as RGB from 0 to 1, stretched to {spec.height} by {spec.width} pixels.")
+    elif isinstance(spec, AudioInput):
+        # At the model's rate and length, a device may refuse other recordings than before.
+        data = recordings.read(list(data.samples), data.table, data.columns, spec)
+        notes += [
+            *data.notes,
+            f"The model gets {spec.length:,} samples at {spec.rate:,} Hz. Zeros follow a shorter sound.",
+        ]
     return replace(data, spec=spec, notes=notes)
 
 

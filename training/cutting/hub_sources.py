@@ -9,8 +9,8 @@ import transformers
 from torch import Tensor, nn
 
 from cutlayer.errors import InputError
-from cutlayer.formats.inputs import ImageInput, Input, TextInput
-from cutlayer.training.cutting import sources
+from cutlayer.formats.inputs import AudioInput, ImageInput, Input, TextInput
+from cutlayer.training.cutting import hub_sounds, sources
 from cutlayer.training.cutting.sources import Source
 from cutlayer.training.data.dataset import kind
 from cutlayer.training.export import halves
@@ -19,10 +19,11 @@ from cutlayer.training.models.model_files import ModelFiles
 from cutlayer.training.models.preprocessing import Preprocessor
 from cutlayer.training.options import Output
 
-# For each kind of input: the argument that takes it, and the class that loads a model with its classifier.
+# For each kind of input: the arguments that may take it, and the class that loads a model with its classifier.
 _KINDS = {
-    "image": ("pixel_values", "AutoModelForImageClassification"),
-    "text": ("input_ids", "AutoModelForSequenceClassification"),
+    "image": (["pixel_values"], "AutoModelForImageClassification"),
+    "text": (["input_ids"], "AutoModelForSequenceClassification"),
+    "audio": (["input_values", "input_features"], "AutoModelForAudioClassification"),
 }
 
 
@@ -76,7 +77,10 @@ def load(model: str | Path | nn.Module, spec: Input, size: int | None) -> Source
 def _classifies(model_type: str | None, architectures: list[str], labels: int) -> bool:
     if model_type in (None, "timm_wrapper") and not architectures:
         return labels > 0
-    return any(name.endswith(("ImageClassification", "SequenceClassification")) for name in architectures)
+    return any(
+        name.endswith(("ImageClassification", "AudioClassification", "SequenceClassification"))
+        for name in architectures
+    )
 
 
 def _pretrained(files: ModelFiles, input_kind: str) -> tuple[Any, bool]:
@@ -84,10 +88,10 @@ def _pretrained(files: ModelFiles, input_kind: str) -> tuple[Any, bool]:
     config = files.json("config.json") or {}
     if "pretrained_cfg" in config and importlib.util.find_spec("timm") is None:
         raise InputError(f"{files.name} is a timm model, which needs timm. Run: pip install timm")
-    input_name, classifier = _KINDS[input_kind]
+    input_names, classifier = _KINDS[input_kind]
     classifies = _classifies(config.get("model_type"), config.get("architectures") or [], config.get("num_classes", 0))
     loader = getattr(transformers, classifier) if classifies else transformers.AutoModel
-    model, missing = backbones.pretrained(loader, files, input_name, input_kind)
+    model, missing = backbones.pretrained(loader, files, input_names, input_kind)
     return model, not any("pooler" in key for key in missing)
 
 
@@ -95,6 +99,8 @@ def _prepared(model: Any, files: ModelFiles, spec: Input, size: int | None, clas
     if isinstance(spec, TextInput):
         embedder, spec, tokenizer = text_backbones.build(model, files, spec)
         return Source(_TextClassifier(model) if classifies else embedder, Preprocessor(spec, tokenizer=tokenizer))
+    if isinstance(spec, AudioInput):
+        return hub_sounds.source(model, files, spec, size, classifies)
     assert isinstance(spec, ImageInput)
     if model.config.model_type == "timm_wrapper":
         return sources.from_timm(model.timm_model, model.config.pretrained_cfg, size)

@@ -15,8 +15,9 @@ from torch import Tensor, nn
 
 from cutlayer.device.inputs.feeds import Feeder
 from cutlayer.errors import InputError
-from cutlayer.formats.inputs import ArrayInput, ImageInput, TextInput
+from cutlayer.formats.inputs import ArrayInput, AudioInput, ImageInput, TextInput
 from cutlayer.training import progress
+from cutlayer.training.cutting import sounds
 from cutlayer.training.data.dataset import Dataset
 from cutlayer.training.export import halves, probes, resize, soundness
 from cutlayer.training.models.preprocessing import Preprocessor
@@ -105,26 +106,34 @@ def takes_arrays(model: str | Path | nn.Module) -> bool:
     return isinstance(model, nn.Module) and not (getattr(model, "name_or_path", "") or hasattr(model, "pretrained_cfg"))
 
 
-def load(model: str | Path | nn.Module, data: Dataset, size: int | None) -> Source:
-    """The model for samples like those of `data`. `size` is a photo's longer side, or a text's most tokens."""
-    if size is not None and not (isinstance(data.spec, ImageInput | TextInput) and 4 <= size <= 1024):
-        raise InputError("--size is for images or text, and runs from 4 to 1024 pixels or tokens.")
-    if isinstance(model, str | Path) or getattr(model, "name_or_path", None):
+def load(model: str | Path | nn.Module, data: Dataset, size: int | None, rate: int | None = None) -> Source:
+    """The model for samples like those of `data`. `size` and `rate` are those of `cut`."""
+    is_sound = isinstance(data.spec, AudioInput)
+    is_from_hub = isinstance(model, str | Path) or getattr(model, "name_or_path", None)
+    if size is not None and not (is_sound or (isinstance(data.spec, ImageInput | TextInput) and 4 <= size <= 1024)):
+        raise InputError("--size is for sound, or for images or text, where it runs from 4 to 1024 pixels or tokens.")
+    if rate is not None and (is_from_hub or not is_sound):
+        raise InputError("`rate` is for a module of your own that takes sound. Leave it out.")
+    if is_from_hub:
         # Imported late, since transformers takes seconds to load.
         from cutlayer.training.cutting import hub_sources
 
         progress.say(f"Loading {getattr(model, 'name_or_path', model)}")
         source = hub_sources.load(model, data.spec, size)
     else:
-        source = _own(halves.private_copy(model, "model"), data, size)
+        assert isinstance(model, nn.Module)
+        source = _own(halves.private_copy(model, "model"), data, size, rate)
     source.module.eval().requires_grad_(False)
     return _with_token_count(source, data, size)
 
 
-def _own(model: nn.Module, data: Dataset, size: int | None) -> Source:
+def _own(model: nn.Module, data: Dataset, size: int | None, rate: int | None) -> Source:
     if isinstance(data.spec, TextInput):
         raise InputError("A model of text needs its tokenizer, so give its name on the hub or its folder.")
     spec = data.spec
+    if isinstance(spec, AudioInput):
+        waveforms = sounds.as_saved(data, rate, size)
+        return Source(Wrapped(model, sounds.arrangement(model, waveforms.spec)), waveforms, is_own=True)
     if isinstance(spec, ArrayInput) and np.asarray(data.samples[0]).dtype.kind in "iu" and _looks_up_ids(model):
         spec = ArrayInput(spec.shape, "int64")
     if not isinstance(spec, ImageInput):

@@ -17,7 +17,7 @@ from cutlayer.training.models import image_backbones, text_backbones
 from cutlayer.training.models.model_files import BackboneUnavailable, ModelFiles
 
 # Weights that no embedding depends on, and that a fine-tuned model often lacks.
-_UNUSED_WEIGHTS = ("pooler", "mask_token", "num_batches_tracked")
+_UNUSED_WEIGHTS = ("pooler", "mask_token", "masked_spec_embed", "num_batches_tracked")
 
 
 def for_images(name: str, size: int | None) -> tuple[nn.Module, resize.Recipe]:
@@ -48,10 +48,10 @@ def loading(name: str) -> Iterator[ModelFiles]:
 
 
 def _encoder(files: ModelFiles, input_name: str, input_kind: str) -> Any:
-    return pretrained(transformers.AutoModel, files, input_name, input_kind)[0]
+    return pretrained(transformers.AutoModel, files, [input_name], input_kind)[0]
 
 
-def pretrained(loader: Any, files: ModelFiles, input_name: str, input_kind: str) -> tuple[Any, list[str]]:
+def pretrained(loader: Any, files: ModelFiles, input_names: list[str], input_kind: str) -> tuple[Any, list[str]]:
     """The model as one of transformers' Auto classes loads it, and the names of the unused weights that it lacks."""
     # Only safetensors, because a pickled model runs whatever its author wrote.
     model, loaded = loader.from_pretrained(
@@ -62,7 +62,9 @@ def pretrained(loader: Any, files: ModelFiles, input_name: str, input_kind: str)
         output_loading_info=True,
         **files.options,
     )
-    if model.main_input_name != input_name or model.config.is_encoder_decoder:
+    # Whisper has a decoder too, which a cut leaves out.
+    needs_decoder = model.config.is_encoder_decoder and model.config.model_type != "whisper"
+    if model.main_input_name not in input_names or needs_decoder:
         raise InputError(f"{files.name} is not an encoder of {input_kind}. Choose another backbone.")
     missing = sorted(key for key in loaded["missing_keys"] if not any(part in key for part in _UNUSED_WEIGHTS))
     if missing:

@@ -15,7 +15,7 @@ from cutlayer.formats.features import Array
 from cutlayer.formats.inputs import AudioInput
 
 SUFFIXES = frozenset({".aif", ".aiff", ".flac", ".mp3", ".oga", ".ogg", ".opus", ".wav"})
-_RATES = range(1000, 384_001)
+RATES = range(1000, 384_001)
 _MOST_SECONDS = 600
 _MOST_VALUES = 1 << 27
 _MOST_CHANNELS = 64
@@ -109,8 +109,8 @@ def _from_pair(sample: Any) -> tuple[Array, int]:
 
 
 def _check_size(sample: Any, steps: int, channels: int, rate: int) -> None:
-    if rate not in _RATES:
-        raise InputError(f"{_name(sample)} has a rate of {rate:,} Hz. Rates run from {_RATES[0]:,} to {_RATES[-1]:,}.")
+    if rate not in RATES:
+        raise InputError(f"{_name(sample)} has a rate of {rate:,} Hz. Rates run from {RATES[0]:,} to {RATES[-1]:,}.")
     if steps > _MOST_SECONDS * rate or steps * channels > _MOST_VALUES:
         raise InputError(
             f"{_name(sample)} is too long. A recording may last {_MOST_SECONDS // 60} minutes and hold "
