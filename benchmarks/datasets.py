@@ -1,6 +1,5 @@
 """Puts the public data sets into the forms that `cutlayer train` reads. docs/privacy.md credits their makers."""
 
-import csv
 import gzip
 import zipfile
 from pathlib import Path
@@ -42,23 +41,3 @@ def faces(data: Path, out: Path) -> Path:
     with zipfile.ZipFile(data / "cmu-faces" / "images.zip") as archive:
         archive.extractall(out / "faces")
     return out / "faces"
-
-
-def clinc_unseen(data: Path, out: Path, seed: int) -> tuple[Path, Path, Path]:
-    """Files of 100 intents to train on, 10 examples each of the other 50, and the test queries of those 50."""
-    with (data / "clinc150" / "queries.csv").open(encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader(file))
-    rng = np.random.default_rng(seed)
-    unseen = sorted(rng.permutation(sorted({row["intent"] for row in rows}))[:50].tolist())
-    pools = [[row for row in rows if row["intent"] == intent and row["split"] == "train"] for intent in unseen]
-    parts = {
-        "seen": [row for row in rows if row["intent"] not in unseen],
-        "enrol": [pool[i] for pool in pools for i in rng.permutation(len(pool))[:10]],
-        "queries": [row for row in rows if row["intent"] in unseen and row["split"] == "test"],
-    }
-    for name, part in parts.items():
-        with (out / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
-            writer = csv.DictWriter(file, list(rows[0]))
-            writer.writeheader()
-            writer.writerows(part)
-    return out / "seen.csv", out / "enrol.csv", out / "queries.csv"

@@ -1,7 +1,6 @@
-"""Several tasks, galleries, backbones and memory: the figures in docs/heads.md and docs/training.md."""
+"""Several tasks, backbones and memory: the figures in docs/heads.md and docs/training.md."""
 
 import argparse
-import csv
 import tempfile
 from pathlib import Path
 
@@ -9,7 +8,6 @@ import numpy as np
 
 from benchmarks import datasets
 from benchmarks.privacy import cutlayer
-from tests.support.service import Service
 
 
 def tasks(data: Path, out: Path) -> None:
@@ -19,28 +17,6 @@ def tasks(data: Path, out: Path) -> None:
         report = cutlayer("train", faces, *options, "--out", out / "two")
         scores = {name: task["accuracy"] for name, task in report["tasks"].items()}
         print(f"faces, seed {seed}: {scores}, {report['bits']:g} bits, {report['verdict']}")
-
-
-def unseen(data: Path, out: Path) -> None:
-    seen, enrol, queries = datasets.clinc_unseen(data, out, seed=0)
-    report = cutlayer("train", seen, "--label", "intent", "--gallery", "--out", out / "intents")
-    print(f"clinc150: chose {report['features']} in {report['seconds']:.0f} s, {report['bundle']}")
-    for candidate in report["training"]["candidates"]:
-        print(f"  validation, {candidate['features']}: {candidate['accuracy']:.1%}")
-    with queries.open(encoding="utf-8", newline="") as file:
-        texts, truth = zip(*((row["text"], row["intent"]) for row in csv.DictReader(file)), strict=True)
-    with Service(out / "service") as service:
-        shipped = service.publish(out / "intents", "intents")
-        service.start("up")
-        # Loaded once, before the new intents exist.
-        model = service.client(timeout=300).model("intents")
-        for name in ("new", "intent"):
-            added = cutlayer("gallery", "add", out / "intents", enrol, "--label", "intent", "--head", name)
-            assert service.publish(out / "intents", "intents").extractor == shipped.extractor
-            results = list(model.predict_many(texts, head=name))
-            kept = np.mean([result.label == label for result, label in zip(results, truth, strict=True)])
-            right = np.mean([result.top[0].label == label for result, label in zip(results, truth, strict=True)])
-            print(f"  served: {kept:.1%}, {right:.1%} with no threshold; {added}")
 
 
 def memory(data: Path, out: Path) -> None:
@@ -62,7 +38,7 @@ def backbones(data: Path, out: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (memory, backbones, tasks, unseen)}
+    parts = {part.__name__: part for part in (memory, backbones, tasks)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/data"))
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

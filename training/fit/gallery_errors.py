@@ -21,7 +21,7 @@ class Share(msgspec.Struct, frozen=True):
         return Share(*(round(value, 6) for value in rate))
 
     def __str__(self) -> str:
-        digits = 2 if self.high < 0.1 else 0
+        digits = 2 if self.measured < 0.1 else 0
         return f"{self.measured:.{digits}%} ({self.low:.{digits}%} to {self.high:.{digits}%})"
 
 
