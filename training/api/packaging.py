@@ -189,7 +189,7 @@ def _fit_codes(extractor: nn.Module, rows: Tensor, wire: FeatureSpec) -> tuple[C
 def _say_what_codes_cost(
     heads: list[package_heads.Exported], wire: FeatureSpec, scale: CodeScale, unseen: Tensor
 ) -> None:
-    progress.say(f"A sample takes {wire.row_bytes:,} bytes as codes, and would take {4 * wire.dim:,} as floats.")
+    progress.say(f"Bytes for a sample: {wire.row_bytes:,} as codes, against {4 * wire.dim:,} as floats.")
     for head in heads:
         read = head.spec.output.reader(head.spec)
         exact, rounded = (

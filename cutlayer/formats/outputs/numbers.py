@@ -59,7 +59,10 @@ class NumbersOutput(OutputKind, frozen=True, tag="numbers"):
         spreads = np.maximum(values.std(axis=0), 1e-2 * abs(values).mean(axis=0)) + 1e-12
         errors = np.sqrt((((other_values - values) / spreads) ** 2).mean(axis=1))
         share = float(np.mean(errors <= MAX_RELATIVE_ERROR))
-        finding = f"gives numbers within {MAX_RELATIVE_ERROR:.0%} of their spread on {share:.1%} of the samples"
+        finding = (
+            f"gives numbers within {MAX_RELATIVE_ERROR:.0%} of their spread on {share:.1%} of the samples, "
+            f"and {errors.mean():.1%} of it apart on average"
+        )
         return Agreement(share >= MIN_AGREEMENT, finding)
 
 
