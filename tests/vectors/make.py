@@ -19,6 +19,8 @@ from onnx import TensorProto, helper
 from tests.vectors import make_inputs, make_sounds
 from tests.vectors.make_inputs import b64
 
+ARRAY = {"kind": "array", "shape": [3], "dtype": "float32"}
+SOUND = {"kind": "audio", "rate": 1000, "length": 3, "steady": True}
 CODES = {"dim": 3, "dtype": "uint8", "levels": 4}
 FLOATS = {"dim": 3, "dtype": "float32", "levels": None}
 PACKED = CODES | {"packed": True}
@@ -40,7 +42,9 @@ def features():
     ]
 
 
-def bundle(wire=CODES, values=(2, 4, 6), version=1, omit="", compression=zipfile.ZIP_STORED, scored=(), short=False):
+def bundle(
+    wire=CODES, values=(2, 4, 6), version=1, omit="", compression=zipfile.ZIP_STORED, scored=(), short=False, spec=ARRAY
+):
     """An extractor that doubles three numbers. With `scored` heads, its scores are those numbers themselves.
 
     A `short` self-test has the input [[1, 2, 1], [2, 1, 2]], and compares every third value: 2 and 4.
@@ -53,7 +57,7 @@ def bundle(wire=CODES, values=(2, 4, 6), version=1, omit="", compression=zipfile
     manifest = {
         "format": version,
         "features": wire,
-        "input": {"kind": "array", "shape": [3], "dtype": "float32"},
+        "input": spec,
         "self_test": {"inputs": [{"name": "x", "dtype": "float32", "shape": [1, 3]}], "tolerance": 0.05},
         "a_later_field": "is ignored",
         **({"scores": scored} if scored else {}),
@@ -80,7 +84,12 @@ def bundles():
     good["within the tolerance"] = (bundle(values=(2, 4, 6.04)), "000102000203")
     good["each packed row starts a byte"] = (bundle(PACKED, version=2), "2438")
     good["a shortened self-test"] = (bundle(values=(2, 4), version=2, short=True), "000102000203")
+    good["sound"] = (bundle(PACKED, version=2, spec=SOUND), "09")
+    # One frame of sound, whose first three samples are the clip.
+    own_samples = {"sound": [{"samples": [0.25, 0.75, -1] + [0] * 17, "rate": 1000}]}
     bad = {
+        "an unknown kind of input": bundle(version=2, spec={"kind": "smell"}),
+        "sound with no rate": bundle(version=2, spec={"kind": "audio", "length": 3}),
         "fails its shortened self-test": bundle(values=(2, 2), version=2, short=True),
         "packed floats": bundle(FLOATS | {"packed": True}, version=2),
         "fails its self-test": bundle(values=(2, 4, 6.06)),
@@ -95,7 +104,8 @@ def bundles():
         "cut short": bundle()[:-40],
     }
     return [
-        {"name": name, "bundle": b64(data), "id": hashlib.sha256(data).hexdigest(), "samples": samples, "body": body}
+        {"name": name, "bundle": b64(data), "id": hashlib.sha256(data).hexdigest(), "body": body}
+        | {"samples": own_samples.get(name, samples)}
         for name, (data, body) in good.items()
     ] + [{"name": name, "bundle": b64(data), "error": "FormatError"} for name, data in bad.items()]
 

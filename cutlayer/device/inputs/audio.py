@@ -90,7 +90,8 @@ def _decode(sample: str | os.PathLike[str] | bytes) -> tuple[Array, int]:
 def _from_pair(sample: Any) -> tuple[Array, int]:
     """[steps, channels] and the rate. Libraries differ in the order of the pair, and in that of the axes."""
     if isinstance(sample, Mapping):
-        sample = sample.get("array"), sample.get("sampling_rate")
+        # The second names are those of Hugging Face's data sets.
+        sample = sample.get("samples", sample.get("array")), sample.get("rate", sample.get("sampling_rate"))
     if not (isinstance(sample, tuple | list) and len(sample) == 2 and sum(isinstance(x, Real) for x in sample) == 1):
         raise InputError("This model takes sound: a file's path, its bytes, or a pair (samples, rate).")
     samples, rate = sample[::-1] if isinstance(sample[0], Real) else sample

@@ -7,10 +7,12 @@ import { ARRAYS, count, type Dtype, type Elements, type Tensor } from "../tensor
 /** Nested lists or typed arrays. A flat typed array stands for any shape of its size, in row-major order. */
 export type Numbers = number | ArrayLike<number> | ArrayLike<bigint> | readonly Numbers[];
 
+/** Each type's least value, and the first that is too large for it. */
 const LIMITS = { uint8: [0, 2 ** 8], int32: [-(2 ** 31), 2 ** 31], int64: [-(2 ** 63), 2 ** 63] } as const;
 
 const isList = (value: unknown): value is ArrayLike<unknown> => Array.isArray(value) || ArrayBuffer.isView(value);
 
+/** The sample as a tensor of its own shape. The first element at each depth sets that, and all others must follow. */
 function numbers(sample: unknown, dtype: Dtype): Tensor {
   // The usual form of a large sample, which need not be walked.
   if (dtype === "float32" && sample instanceof Float32Array) {
@@ -24,13 +26,16 @@ function numbers(sample: unknown, dtype: Dtype): Tensor {
       throw new InputError("The sample is not an array of numbers: its rows differ in length.");
     }
     if (isList(value)) for (let i = 0; i < value.length; i++) walk(value[i], depth + 1);
-    else if (typeof value === "number" || typeof value === "bigint") flat.push(value);
-    else if (typeof value === "boolean") flat.push(Number(value));
-    else
-      throw new InputError(`This model takes numbers, but the sample holds ${value === null ? null : typeof value}.`);
+    else flat.push(element(value));
   };
   walk(sample, 0);
   return { dtype, shape, data: cast(flat, dtype) };
+}
+
+function element(value: unknown): number | bigint {
+  if (typeof value === "number" || typeof value === "bigint") return value;
+  if (typeof value === "boolean") return Number(value);
+  throw new InputError(`This model takes numbers, but the sample holds ${value === null ? null : typeof value}.`);
 }
 
 function finite(data: Float32Array): Float32Array {
@@ -54,7 +59,8 @@ function cast(flat: (number | bigint)[], dtype: Dtype): Elements {
 export function array({ shape, dtype }: InputOf<"array">, sample: unknown): Tensor {
   const x = numbers(sample, dtype);
   const squeezed = (sizes: number[]) => sizes.filter((size) => size !== 1).join();
-  if (ArrayBuffer.isView(sample) ? x.data.length !== count(shape) : squeezed(x.shape) !== squeezed(shape)) {
+  const fits = ArrayBuffer.isView(sample) ? x.data.length === count(shape) : squeezed(x.shape) === squeezed(shape);
+  if (!fits) {
     throw new InputError(`The sample has the shape [${x.shape}], but this model takes [${shape}].`);
   }
   return { ...x, shape };
@@ -83,15 +89,19 @@ export function windows(spec: InputOf<"window">, recording: unknown): Float32Arr
   );
 }
 
+/** The values of [steps, channels], from a sample that is flat or has its channels on either axis. */
 function steps(spec: InputOf<"window">, sample: unknown): Float32Array {
   const x = numbers(sample, "float32");
   const data = x.data as Float32Array;
   const channels = spec.channels.length;
   const [rows, columns = 0] = x.shape;
-  if (x.shape.length === 1 && (channels === 1 || ArrayBuffer.isView(sample)) && !(data.length % channels)) return data;
+  const mayBeFlat = channels === 1 || ArrayBuffer.isView(sample);
+  if (x.shape.length === 1 && mayBeFlat && data.length % channels === 0) return data;
   if (x.shape.length === 2 && columns === channels) return data;
-  if (x.shape.length === 2 && rows === channels) {
-    return data.map((_, i) => data[(i % channels) * columns + Math.floor(i / channels)] ?? 0);
-  }
+  if (x.shape.length === 2 && rows === channels) return transposed(data, channels, columns);
   throw new InputError(`The sample has the shape [${x.shape}], but this model takes [${spec.length},${channels}].`);
+}
+
+function transposed(data: Float32Array, rows: number, columns: number): Float32Array {
+  return data.map((_, i) => data[(i % rows) * columns + Math.floor(i / rows)] as number);
 }

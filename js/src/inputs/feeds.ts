@@ -50,12 +50,15 @@ export async function* batches(spec: Input, prepare: Prepare, samples: Iterable<
   const isText = spec.kind === "text";
   const feeds = (batch: Tensor[]): Feeds =>
     isText ? { ids: stack(batch), mask: stack(batch.map(ones)) } : { x: stack(batch) };
+  const mostBytes = isText ? BATCH_TOKENS * BigInt64Array.BYTES_PER_ELEMENT : BATCH_BYTES;
   let batch: Tensor[] = [];
   let size = 0;
   for (const sample of samples) {
     const x = await prepare(sample);
-    const full = batch.length === BATCH_ROWS || size > (isText ? BATCH_TOKENS * 8 : BATCH_BYTES);
-    if (batch[0] && (full || (!isText && x.shape.join() !== batch[0].shape.join()))) {
+    const isFull = batch.length === BATCH_ROWS || size > mostBytes;
+    // Texts are padded to one length. Photos of two sizes cannot share a batch.
+    const fitsBeside = (first: Tensor) => isText || x.shape.join() === first.shape.join();
+    if (batch[0] && (isFull || !fitsBeside(batch[0]))) {
       yield feeds(batch);
       [batch, size] = [[], 0];
     }

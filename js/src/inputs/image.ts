@@ -18,13 +18,8 @@ const STRIP_PIXELS = 1 << 21;
 /** uint8 [height, width, 3] from pixels, or from whatever the browser decodes. */
 export async function pixels(spec: InputOf<"image">, sample: unknown): Promise<Tensor> {
   if (typeof sample === "object" && sample !== null && "data" in sample) {
-    const { data, width, height } = sample as Pixels;
-    const whole = Number.isInteger(width) && Number.isInteger(height) && width > 0;
-    const bytes = data instanceof Uint8Array || data instanceof Uint8ClampedArray;
-    if (!whole || !bytes || ![1, 3, 4].includes(data.length / (width * height))) {
-      throw new InputError("Pixels are {data, width, height}, with 1, 3 or 4 bytes for each pixel in a Uint8Array.");
-    }
-    return shrink(spec, width, height, [{ data, width, height }]);
+    const given = checked(sample as Pixels);
+    return shrink(spec, given.width, given.height, [given]);
   }
   const bitmap = await decode(sample);
   try {
@@ -33,6 +28,15 @@ export async function pixels(spec: InputOf<"image">, sample: unknown): Promise<T
   } finally {
     bitmap.close();
   }
+}
+
+function checked({ data, width, height }: Pixels): Pixels {
+  const hasSize = Number.isInteger(width) && Number.isInteger(height) && width > 0;
+  const isBytes = data instanceof Uint8Array || data instanceof Uint8ClampedArray;
+  if (!hasSize || !isBytes || ![1, 3, 4].includes(data.length / (width * height))) {
+    throw new InputError("Pixels are {data, width, height}, with 1, 3 or 4 bytes for each pixel in a Uint8Array.");
+  }
+  return { data, width, height };
 }
 
 async function decode(sample: unknown): Promise<ImageBitmap> {
@@ -72,14 +76,16 @@ function shrink(spec: InputOf<"image">, width: number, height: number, parts: It
   const sums = new Uint32Array(rows * columns * 3);
   let y = 0;
   for (const { data, height: lines } of parts) {
-    const size = data.length / lines;
-    for (let from = 0; from < data.length; from += size) {
-      addLine(data.subarray(from, from + size), size / width, block, sums, Math.floor(y++ / block) * columns * 3);
+    const lineBytes = data.length / lines;
+    for (let from = 0; from < data.length; from += lineBytes, y++) {
+      const firstSum = Math.floor(y / block) * columns * 3;
+      addLine(data.subarray(from, from + lineBytes), lineBytes / width, block, sums, firstSum);
     }
   }
   const data = new Uint8Array(sums.length);
   for (let row = 0, at = 0; row < rows; row++) {
     for (let column = 0; column < columns; column++) {
+      // Blocks at the right and bottom edges may be smaller.
       const area = Math.min(block, height - row * block) * Math.min(block, width - column * block);
       for (const end = at + 3; at < end; at++) data[at] = Math.round((sums[at] as number) / area);
     }
@@ -92,6 +98,7 @@ const overWhite = (value: number, alpha: number) =>
 
 /** Add one line of pixels to the sums of its blocks. This loop is most of the time that a photo takes. */
 function addLine(line: Pixels["data"], channels: number, block: number, sums: Uint32Array, to: number): void {
+  // A grey pixel's one byte stands for all three colours.
   const step = channels === 1 ? 0 : 1;
   for (let from = 0; from < line.length; to += 3) {
     let red = sums[to] as number;

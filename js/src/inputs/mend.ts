@@ -22,7 +22,8 @@ function mendSplitter(splitter: Splitter | null): void {
 
 function mendNormalizer(normalizer: Normalizer | null): void {
   if (normalizer?.config.type === "BertNormalizer") normalizer.normalize = bert(normalizer);
-  if (normalizer?.config.type === "Precompiled") normalizer.normalize = mapper(normalizer.config.precompiled_charsmap);
+  if (normalizer?.config.type === "Precompiled")
+    normalizer.normalize = sentencePiece(normalizer.config.precompiled_charsmap);
   if (normalizer && "normalizers" in normalizer) (normalizer.normalizers as Normalizer[]).forEach(mendNormalizer);
 }
 
@@ -50,12 +51,16 @@ const GRAPHEME =
  * SentencePiece's table of replacements, which the library ignores in favour of NFKC. It holds the size of a
  * double-array trie over UTF-8, that trie, and the replacements, each ended by a zero.
  */
-function mapper(encoded: unknown): (text: string) => string {
+function sentencePiece(encoded: unknown): (text: string) => string {
   const table = base64.decode(String(encoded));
   const view = new DataView(table.buffer, table.byteOffset, table.length);
   const trieBytes = view.getUint32(0, true);
+  // A node is 32 bits: the byte that leads to it, whether a replacement ends there, and where its children lie.
   const unit = (node: number) => (node * 4 < trieBytes ? view.getUint32(4 + node * 4, true) : 0);
   const children = (node: number) => node ^ ((unit(node) >>> 10) << ((unit(node) & 0x200) >>> 6));
+  const isReachedBy = (node: number, byte: number) => (unit(node) & 0x800000ff) === byte;
+  const endsReplacement = (node: number) => Boolean(unit(node) & 0x100);
+  const replacementStart = (node: number) => 4 + trieBytes + (unit(children(node)) & 0x7fffffff);
   const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
   /** The replacement for the shortest start of these bytes that has one. */
@@ -63,9 +68,9 @@ function mapper(encoded: unknown): (text: string) => string {
     let node = 0;
     for (const byte of bytes) {
       node = children(node) ^ byte;
-      if (!byte || (unit(node) & 0x800000ff) !== byte) return undefined;
-      if (unit(node) & 0x100) {
-        const start = 4 + trieBytes + (unit(children(node)) & 0x7fffffff);
+      if (!byte || !isReachedBy(node, byte)) return undefined;
+      if (endsReplacement(node)) {
+        const start = replacementStart(node);
         return decoder.decode(table.subarray(start, table.indexOf(0, start)));
       }
     }
@@ -74,6 +79,7 @@ function mapper(encoded: unknown): (text: string) => string {
   return (text) =>
     text.replace(GRAPHEME, (grapheme) => {
       const bytes = utf8(grapheme);
+      // Training's tokenizer looks only short graphemes up whole.
       const whole = bytes.length < 6 ? find(bytes) : undefined;
       return whole ?? Array.from(grapheme, (letter) => find(utf8(letter)) ?? letter).join("");
     });

@@ -13,7 +13,7 @@ const MISSING = new Set([
   ...["?", ".", "..", "-", "--", "\u2013", "\u2014"],
 ]);
 const NUMBER = /^[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?$/;
-const LARGEST = 3.4028234663852886e38;
+const LARGEST_FLOAT32 = 3.4028234663852886e38;
 
 /** The form in which names and categories are compared. */
 const fold = (value: unknown): string => trim(String(value ?? "").normalize("NFKC")).toLowerCase();
@@ -21,10 +21,11 @@ const fold = (value: unknown): string => trim(String(value ?? "").normalize("NFK
 function number(name: string, value: unknown): number {
   const text = fold(value).replaceAll("−", "-");
   if (MISSING.has(text)) return Number.NaN;
-  if (NUMBER.test(text) && Math.abs(Number(text)) <= LARGEST) return Number(text);
+  if (NUMBER.test(text) && Math.abs(Number(text)) <= LARGEST_FLOAT32) return Number(text);
   throw new InputError(`Column "${name}" holds "${value}", which is not a plain number such as 1234.5.`);
 }
 
+/** The category's index, or -1 if it is unknown. A stray full stop after it does not count. */
 function category(categories: readonly string[], text: string): number {
   const index = categories.indexOf(text);
   return index < 0 ? categories.indexOf(text.replace(/\.$/, "")) : index;

@@ -16,8 +16,9 @@ export function tokenizer(spec: InputOf<"text">, definition?: Uint8Array): (samp
     throw new FormatError(`The bundle's tokenizer is damaged: ${reason(error)}`);
   }
   // The library cannot truncate, and the special tokens that close a text must survive the cut.
-  const frame = loaded.post_processor?.([""]).tokens ?? [""];
-  const closing = frame.length - 1 - frame.indexOf("");
+  // They are counted around a stand-in for the text.
+  const framed = loaded.post_processor?.([""]).tokens ?? [""];
+  const closing = framed.length - 1 - framed.indexOf("");
 
   return (sample) => {
     if (typeof sample !== "string") throw new InputError(`This model takes text, not ${typeof sample}.`);
@@ -25,7 +26,8 @@ export function tokenizer(spec: InputOf<"text">, definition?: Uint8Array): (samp
     const text = trim(sample.replace(/\p{Surrogate}/gu, "").normalize("NFC"));
     if (!text) throw new InputError("The text is empty.");
     const { ids } = loaded.encode(text);
-    ids.splice(spec.max_tokens - closing, ids.length - spec.max_tokens);
+    const excess = ids.length - spec.max_tokens;
+    if (excess > 0) ids.splice(spec.max_tokens - closing, excess);
     return { dtype: "int64", shape: [ids.length], data: BigInt64Array.from(ids, BigInt) };
   };
 }
