@@ -74,7 +74,19 @@ def publish(
         )
         report({"name": name, "version": number, "canary": percent, "current": model.current.number}, text, as_json)
     else:
-        _announce(model, as_json)
+        _announce(model, as_json, _note_on_entries(model))
+
+
+def _note_on_entries(model: "Model") -> str:
+    """What a new extractor means for live galleries, if an earlier version could have some."""
+    earlier = [version for version in model.versions if version != model.current]
+    is_new = all(version.extractor != model.current.extractor for version in earlier)
+    if not is_new or not any(version.live_galleries for version in earlier):
+        return ""
+    return (
+        "Its extractor is new, so it matches none of the entries in live galleries. Run `cutlayer gallery enroll` "
+        "again for shared ones, and have phones enrol again before you retire the old version."
+    )
 
 
 def _faster(release: "Release", samples: Path) -> "Release":

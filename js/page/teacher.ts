@@ -59,7 +59,7 @@ export class Teacher {
     if (examples.length > EXAMPLES) examples.shift();
     clearStatus();
     this.show();
-    byId("things").scrollIntoView({ block: "nearest" });
+    byId(namingForm.hidden ? "lesson" : "naming").scrollIntoView({ block: "nearest" });
   }
 
   /** Forget the examples so far, which a new version of the model cannot take. */
@@ -70,6 +70,7 @@ export class Teacher {
 
   close(): void {
     this.closed = true;
+    byId("things").classList.remove("teaching");
     byId("things").hidden = true;
   }
 
@@ -142,6 +143,7 @@ export class Teacher {
     if (this.closed) return;
     const count = this.lesson?.examples.length;
     say("lesson", this.instruction(count));
+    byId("things").classList.toggle("teaching", this.teaching);
     namingForm.hidden = count !== EXAMPLES;
     startButton.textContent = this.lesson ? "Cancel" : "Teach it something";
     startButton.classList.toggle("primary", !this.lesson);

@@ -1,7 +1,9 @@
 """Live galleries, and galleries inside a release, as phones and backends meet them."""
 
+import contextlib
 import secrets
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 
 import numpy as np
 import pytest
@@ -10,11 +12,13 @@ from msgspec.structs import replace
 from cutlayer.errors import InputError, JobError, ServiceError
 from cutlayer.service.ledger.galleries.revisions import SMALL
 from cutlayer.service.registry.models import Models
+from cutlayer.workers.inference.gallery_cache import MOST_READ_FOR_A_BATCH
 from tests.support.live_galleries import DIM, gallery_release, strangers, thing, views
 from tests.support.service import until
 
 NOTHING = {"label": None, "score": 0, "top": [], "match": False}
 NON_MATCHES = 200
+BINARY = {"Content-Type": "application/octet-stream"}
 
 
 @pytest.fixture(scope="module")
@@ -188,7 +192,8 @@ def test_entries_stay_with_their_extractor_and_a_forgotten_label_survives_no_rol
     service.publish(gallery_release(tmp_path / "same extractor", match="entry"), name)
     assert old.predict(thing(10), gallery="own").label == "mug"
 
-    service.publish(gallery_release(tmp_path / "new", seed=1), name)
+    printed = service.cli("publish", gallery_release(tmp_path / "new", seed=1), "--name", name, "--unaudited")
+    assert "have phones enrol again" in printed
     new = phone(service, name, subject=name, enroll=True)
     assert (old.outdated_labels(), new.outdated_labels()) == ([], ["cup", "mug"])
     with pytest.raises(JobError, match="Enrol them again"):
@@ -211,7 +216,7 @@ def test_entries_stay_with_their_extractor_and_a_forgotten_label_survives_no_rol
 
 def test_a_binary_enrolment_is_safe_to_repeat(service, name):
     def send(label):
-        headers = {"Content-Type": "application/octet-stream", "Idempotency-Key": name}
+        headers = BINARY | {"Idempotency-Key": name}
         query = f"?extractor={service.things.extractor}&label={label}"
         return entries(service, "POST", name, query, headers=headers, body=views(10).tobytes())
 
@@ -222,6 +227,34 @@ def test_a_binary_enrolment_is_safe_to_repeat(service, name):
     rest = entries(service, "GET", name, f"?after={page['next']}").json()
     assert ([entry["id"] for entry in page["entries"] + rest["entries"]], rest["next"]) == (first.json()["ids"], None)
     assert search(service, [thing(10)], service.key, gallery=name).json()["results"][0]["label"] == "mug"
+
+
+def test_a_gallery_too_large_to_read_for_a_batch_is_loaded_searched_and_removed(service, name):
+    query = f"?extractor={service.things.extractor}&label="
+    for label, rows in [("many", strangers(MOST_READ_FOR_A_BATCH)), ("mug", views(10))]:
+        entries(service, "POST", name, query + label, headers=BINARY, body=rows.tobytes())
+    assert search(service, [thing(10)], service.key, gallery=name).json()["results"][0]["label"] == "mug"
+    assert entries(service, "DELETE", name, "?label=many").json() == {"removed": MOST_READ_FOR_A_BATCH}
+    assert len(entries(service, "GET", name).json()["entries"]) == 3
+
+
+def test_an_enrolment_that_is_on_its_way_does_not_bring_an_erased_subject_back(service, name):
+    rows, headers = (
+        views(10).tobytes(),
+        BINARY | {"Authorization": f"Bearer {service.token(subject=name, enroll=True)}"},
+    )
+    path = f"/v1/models/things/galleries/own/entries?extractor={service.things.extractor}&label=mug"
+    backend = service.client().model("things")
+    backend.enroll(views(11), label="cup", subject=name)
+    with contextlib.closing(HTTPConnection("127.0.0.1", service.port)) as connection:
+        connection.request("POST", path, rows[:4], headers | {"Content-Length": len(rows)})
+        # By the end of a job, the server has checked the token and is waiting for the rest.
+        assert backend.predict(thing(11), gallery="own", subject=name).label == "cup"
+        service.client().erase_subject(name)
+        connection.send(rows[4:])
+        assert b"subject has been erased" in connection.getresponse().read()
+    assert backend.entries(subject=name) == []
+    assert backend.predict(thing(11), gallery="own", subject=name).label is None
 
 
 def test_a_subject_at_its_limit_is_told_the_way_out(service):

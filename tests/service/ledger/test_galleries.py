@@ -108,7 +108,7 @@ def test_an_extractor_and_a_subject_are_removed_whole_however_large(ledger, monk
     assert count(ledger, tables.entries) == 11
     while write(ledger, forgetting.forget_extractor, "m", "a"):
         pass
-    assert write(ledger, reading.entries_by_extractor, "m") == {"b": 1}
+    assert [entry.extractor for entry in listed(ledger, BO)] == ["b"]
     assert count(ledger, tables.entries) == 1
 
 

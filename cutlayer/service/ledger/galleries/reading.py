@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam, select
 
 from cutlayer.formats.galleries import Entry, EntryList
 from cutlayer.service.ledger.galleries.names import EntryId, Place
@@ -95,9 +95,3 @@ def list_entries(
             for number, text, created in rows
         )
     return EntryList(found[:limit], found[limit - 1].id if len(found) > limit else None)
-
-
-def entries_by_extractor(connection: Connection, model: str) -> dict[str, int]:
-    """How many entries each of a model's extractors has, under all keys."""
-    query = select(galleries.c.extractor, func.sum(galleries.c.size)).where(galleries.c.model == model)
-    return {extractor: int(count) for extractor, count in connection.execute(query.group_by(galleries.c.extractor))}
