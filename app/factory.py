@@ -30,6 +30,7 @@ from cutlayer.service.settings import Settings
 def create_app(settings: Settings) -> Flask:
     app = Flask("cutlayer", static_folder=None)
     app.url_map.merge_slashes = False
+    app.url_map.converters["text"] = subjects.AnyText
     app.config.update(
         API_TITLE="cutlayer",
         API_VERSION=version("cutlayer"),

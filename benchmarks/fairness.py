@@ -101,7 +101,7 @@ def hang(folder: Path, release: Path) -> None:
         ids = [service.submit(service.version, each).json()["id"] for each in sent]
         hung, restarts = 0.0, 0
         runs = folder / "runs"
-        while not service.jobs.read([ids[1]])[0].ended:
+        while not service.call("GET", f"/v1/jobs/{ids[1]}").json()["ended_at"]:
             runs.write_text("")
             worker = service.start("standin", wait=False, STANDIN_RUNS=str(runs))
             until(lambda: f" {SLEEP:g} " in runs.read_text(), every=0.01)

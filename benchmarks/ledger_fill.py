@@ -47,7 +47,7 @@ class Filler:
                 for step in range(start, end, JOBS_AT_ONCE):
                     made = [self._job(first + number) for number in range(step, min(step + JOBS_AT_ONCE, end))]
                     job_rows.add(connection, made)
-                    chosen = made[:: max(count // SAMPLES, 1)]
+                    chosen = made[:: max(count // SAMPLES, 100)]
                     samples += [Sample(one.job.id, one.job.subject, one.job.reference) for one in chosen]
         self.ledger.close()
         self.count = count

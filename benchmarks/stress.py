@@ -22,7 +22,7 @@ from cutlayer.service.queue.jobs import BatchLimits, Done, Submission
 from cutlayer.service.queue.lanes import lane_of
 from tests.acceptance.test_hosts import fail_over
 from tests.support import releases
-from tests.support.network import Receiver
+from tests.support.network import OutsideRedis, Receiver
 from tests.support.releases import SLEEP, rows
 from tests.support.service import Service, family, until
 
@@ -166,14 +166,21 @@ def backlog(folder: Path, release: Path) -> None:
 
 
 def cost(folder: Path, release: Path) -> None:
-    """What a job costs Redis, in time and in memory once it has ended."""
-    with serving(folder, release, "up") as service:
+    """What a job costs Redis: in time with the ledger, and in memory once it has ended where there is none."""
+
+    def measure(service: Service, count: int) -> tuple[float, float]:
         redis = psutil.Process(service.redis_pid())
+        used, cpu = service.redis.info("memory")["used_memory"], sum(redis.cpu_times()[:2])
+        jobs = len(closed_loop(load_of(service, release, count), 256 // count + 12, 6).latencies)
+        cpu, used = sum(redis.cpu_times()[:2]) - cpu, service.redis.info("memory")["used_memory"] - used
+        return cpu / jobs, used / jobs
+
+    with serving(folder / "ledger", release, "up") as service:
         for count in (1, 64):
-            used, cpu = service.redis.info("memory")["used_memory"], sum(redis.cpu_times()[:2])
-            jobs = len(closed_loop(load_of(service, release, count), 256 // count + 12, 6).latencies)
-            cpu, used = sum(redis.cpu_times()[:2]) - cpu, service.redis.info("memory")["used_memory"] - used
-            print(f"{count} row(s), top 5: {cpu / jobs * 1e6:.0f} µs a job, {used / jobs:.0f} bytes once ended")
+            print(f"{count} row(s), top 5: {measure(service, count)[0] * 1e6:.0f} µs a job")
+    with OutsideRedis(folder / "redis") as outside, serving(folder, release, "up", redis_url=outside.url) as service:
+        for count in (1, 64):
+            print(f"{count} row(s), top 5, no ledger: {measure(service, count)[1]:.0f} bytes once ended")
 
 
 def scaling(folder: Path, release: Path) -> None:

@@ -1,7 +1,6 @@
 """Subjects: one call erases all that the service holds about one."""
 
 from flask import Response
-from flask.blueprints import BlueprintSetupState
 from flask_smorest import Blueprint
 from werkzeug.routing import BaseConverter
 
@@ -20,11 +19,6 @@ class AnyText(BaseConverter):
 
     regex = r"[\s\S]+"
     part_isolating = False
-
-
-@routes.record_once
-def _add_converter(setup: BlueprintSetupState) -> None:
-    setup.app.url_map.converters["text"] = AnyText  # type: ignore[attr-defined]
 
 
 @route(routes, "DELETE", "/subjects/<text:subject>", {204: {}}, (403, 422))

@@ -32,7 +32,9 @@ class KeptJobs:
         self._deliveries = Deliveries(client)
         # For a job that Redis has just been found to lack.
         self.read_moved = Coalescer(self._read_moved)
-        self._look_for = Coalescer(lambda ids: self._require_ledger().look_up(job_rows.presence, ids))
+        self._look_for: Coalescer[str, Presence] = Coalescer(
+            lambda ids: self._require_ledger().look_up(job_rows.presence, ids)
+        )
         self._search_turn = Semaphore()
         self._next_search_step = 0.0
 

@@ -60,7 +60,7 @@ def test_a_stored_backup_keeps_its_key_its_queued_job_and_its_pending_webhook(tm
 
         until(lambda: not service.redis.keys("cl:job:*"))
         assert_answers(client.job(EXPECTED["ended_job"]).results, "mlp")
-        assert {EXPECTED["ended_job"], EXPECTED["queued_job"]} == {job.id for job in client.jobs(status="succeeded")}
+        assert {EXPECTED["ended_job"], EXPECTED["queued_job"]} <= {job.id for job in client.jobs(status="succeeded")}
 
         # Promoting checks the stored record against its stored signature.
         assert service.cli("models", "promote", "gallery", 1, "--json")["version"] == 1

@@ -86,8 +86,8 @@ def explain(client: Client, settings: Settings, refusal: Refusal, key: str, subj
 
     if refusal in {Refusal.LEDGER_FULL, Refusal.KEY_DISK_FULL, Refusal.SUBJECT_DISK_FULL}:
         return Shortage(Cause(scope, Resource.LEDGER), ledger_wait / 1000)
-    # A few jobs may have ended since the refusal.
-    if unfinished >= most_jobs * 0.9 or not held_bytes:
+    # A few jobs, or all, may have ended since the refusal.
+    if scope is not Scope.SERVICE and (unfinished >= most_jobs * 0.9 or not held_bytes):
         return Shortage(Cause(scope, Resource.UNFINISHED_JOBS), 1)
     if ended_bytes * 2 > held_bytes:
         if has_mover:

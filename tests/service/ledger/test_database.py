@@ -82,3 +82,11 @@ def test_each_wrong_setting_is_named_without_the_password():
     with pytest.raises(LedgerUnavailable, match="refused") as raised, absent.read():
         pass
     assert "hunter2" not in str(raised.value)
+
+
+def test_commands_and_senders_start_without_the_database_libraries():
+    modules = (
+        "cutlayer.cli, cutlayer.service.ops.checks, cutlayer.service.ops.status, cutlayer.workers.webhooks.__main__"
+    )
+    code = f"import sys, {modules}; sys.exit(bool({{'sqlalchemy', 'alembic', 'psycopg'}} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -6,6 +6,11 @@ import pytest
 
 from cutlayer.errors import InputError
 from cutlayer.formats.release import Release
+from cutlayer.service.ledger import deleted_versions
+from cutlayer.service.ledger.database import Ledger
+from cutlayer.service.ledger.galleries import enrolling, reading
+from cutlayer.service.ledger.galleries.enrolling import NewEntries, NewEntry
+from cutlayer.service.ledger.galleries.names import Place
 from cutlayer.service.registry import deletion
 from cutlayer.service.registry.release_store import ReleaseStore
 from cutlayer.service.settings import Settings
@@ -55,3 +60,22 @@ def test_heads_that_another_version_has_stay_and_are_named(make_service, float_r
     with service.rollout() as rollout:
         rollout.retire("m", 1)
     assert deletion.delete_version(service.redis, ReleaseStore(service.settings), "m", 1) == ([], ["twin 1"])
+
+
+def test_gallery_entries_go_with_the_last_version_that_can_use_them(make_service, float_release, other_release):
+    service = make_service()
+    service.publish(float_release, "m")
+    current = service.publish(other_release, "m")
+    ledger, store = Ledger.open(service.settings), ReleaseStore(service.settings)
+    with ledger.write() as connection:
+        for version in (service.version, current):
+            entries = NewEntries(Place("k", "m", "staff", None), version.extractor, [NewEntry(b"ann", b"row")])
+            enrolling.enroll(connection, entries, service.settings)
+    removed = []
+    with service.rollout() as rollout:
+        rollout.retire("m", 2)
+        for number in (1, 2):
+            deletion.delete_version(service.redis, store, "m", number)
+            removed.append(deleted_versions.forget(ledger, rollout.models.require("m"), number))
+    with ledger.read() as connection:
+        assert (removed, reading.entries_by_extractor(connection, "m")) == ([0, 1], {current.extractor: 1})

@@ -8,7 +8,7 @@
 --   5  the most that may be in flight for one server key
 --   6  as JSON, how many are in flight now, by receiver and by server key
 --
--- Returns for each delivery its id, its receiver, its job as stored or nil if the ledger has that, and its tries so far.
+-- Returns for each delivery its id, its receiver, its job as stored (nil once that has moved), and its tries so far.
 
 local token, lease_end, most = ARGV[1], steady + ARGV[2], tonumber(ARGV[3])
 local most_for_receiver, most_for_key, in_flight = tonumber(ARGV[4]), tonumber(ARGV[5]), cjson.decode(ARGV[6])

@@ -18,19 +18,27 @@ local function count(hash, field)
   return tonumber(redis.call('HGET', hash, field)) or 0
 end
 
-local jobs, bytes, ended_bytes, first_refund = count(keyspace.LOAD, owner.jobs), count(keyspace.LOAD, owner.bytes), 0
+local jobs, webhooks = 0, 0
+for _, each in ipairs(key == '' and redis.call('HKEYS', keyspace.API_KEYS) or { key }) do
+  jobs = jobs + count(keyspace.LOAD, table.remove(owners_of(each, subject)).jobs)
+  webhooks = webhooks + redis.call('ZCARD', keyspace.PENDING_DELIVERIES .. each)
+  webhooks = webhooks + redis.call('ZCARD', keyspace.FAILED_DELIVERIES .. each)
+end
+
+local bytes, ended_bytes, first_refund = count(keyspace.LOAD, owner.bytes), 0, nil
 for _, at in ipairs(redis.call('ZRANGE', keyspace.REFUND_TIMES, 0, -1)) do
-  local refund = key == '' and redis.call('EXISTS', keyspace.REFUNDS .. at) or count(keyspace.REFUNDS .. at, owner.bytes)
+  local refunds = keyspace.REFUNDS .. at
+  local refund = key == '' and redis.call('EXISTS', refunds) or count(refunds, owner.bytes)
   ended_bytes = ended_bytes + refund
   if refund > 0 then first_refund = first_refund or tonumber(at) end
 end
 if key == '' then
-  -- Nothing adds up the keys' charges, so what unfinished jobs do not take is put down to ended ones.
+  -- Nothing adds up the ended jobs of all keys, so they are taken to be what the rest leaves unexplained.
+  local RECORD_BYTES = 1000
+  local rest = count(keyspace.LOAD, 'bytes') + (jobs + webhooks) * RECORD_BYTES
   bytes = tonumber(string.match(redis.call('INFO', 'memory'), '\nused_memory_dataset:(%d+)')) or 0
-  ended_bytes = first_refund and math.max(bytes - 2 * count(keyspace.LOAD, 'bytes'), 0) or 0
+  ended_bytes = first_refund and math.max(bytes - rest, 0) or 0
 end
 
-local webhooks = redis.call('ZCARD', keyspace.PENDING_DELIVERIES .. key)
-  + redis.call('ZCARD', keyspace.FAILED_DELIVERIES .. key)
 local ledger_wait = count(keyspace.OVER_DISK_SHARE, hash_of(owner)) - now
 return { jobs, bytes, ended_bytes, (first_refund or now) - now, webhooks, ledger_wait, has_mover and 1 or 0 }
