@@ -38,7 +38,7 @@ def main() -> None:
         service = stack.enter_context(Service(scratch / "service", cors_origins=site))
         names = [f"release-{number}" for number in range(len(options.releases))]
         for name, release in zip(names, options.releases, strict=True):
-            service.publish(release, name)
+            service.publish(release, name, accept_leak=True)
         service.start("up")
         client = service.client(timeout=600)
         expected = {name: [result.label for result in client.model(name).predict_many(files)] for name in names}

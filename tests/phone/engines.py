@@ -62,7 +62,7 @@ def models(service, trained, tmp_path_factory):
     """Each kind of input and two cut models, all served."""
     cuts = {f"cut-{name}": kinds.cut_model(tmp_path_factory, name, trained[name]) for name in CUT}
     for name, model in cuts.items():
-        service.publish(model.folder, name)
+        service.publish(model.folder, name, accept_leak=True)
         assert Release.open(model.folder).index.features.packed
     return trained | cuts
 

@@ -42,7 +42,7 @@ def read(sample: Any) -> tuple[Array, int]:
     """One channel of float32 from -1 to 1, and its rate."""
     is_file = isinstance(sample, str | os.PathLike | bytes)
     x, rate = _decode(sample) if is_file else _from_pair(sample)
-    _check_size(sample, *x.shape, rate)
+    _check_size(sample, len(x), x.shape[1], rate)
     if not x.size:
         return np.empty(0, np.float32), rate
     if not np.abs(x).max() <= _LARGEST_SAMPLE:
