@@ -295,9 +295,7 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--break-sweep", action="store_true", help="show that the run can fail")
-    parser.add_argument(
-        "--sqlite", action="store_true", help="keep the ledger in the home, whose disk holds a million jobs at most"
-    )
+    parser.add_argument("--sqlite", action="store_true", help="keep the ledger in the home, on its small disk")
     arguments = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as name:

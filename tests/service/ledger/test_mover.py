@@ -11,12 +11,14 @@ from sqlalchemy import func, select
 
 from cutlayer.service.hashes import owner_hash
 from cutlayer.service.ledger import erasures, features, holdings, job_lists, job_rows, tables, usage
+from cutlayer.service.ledger.database import Ledger
 from cutlayer.service.ledger.mover import Mover
 from cutlayer.service.ledger.upkeep import Upkeep
 from cutlayer.service.queue import ended
 from cutlayer.service.queue.jobs import Done, Jobs, Refusal
 from cutlayer.service.queue.search import START, JobFilter, Position, first_of, search_in_steps
 from cutlayer.service.redis import keyspace
+from cutlayer.service.webhooks.deliveries import delivery_of
 from tests.support.queue import claim, new, run_to_end
 from tests.support.service import until
 
@@ -193,3 +195,30 @@ def test_pages_list_what_a_plain_filter_of_all_jobs_would(service, jobs, mover, 
                 break
             listed, after = listed + page, Position.of(page[-1])
         assert [job.summary() for job in listed] == [job.summary() for job in sorted(expected, key=Position.of)[::-1]]
+
+
+def test_a_webhooks_body_outlasts_its_job_and_goes_with_its_delivery(service, jobs, mover, ledger):
+    (job,) = run_to_end(jobs, [new("a", webhook="https://example.com", receiver="k:r")])
+    mover.move_all()
+    upkeep = Upkeep(service.redis, ledger, service.settings)
+
+    def kept_after(days):
+        with mock.patch.object(upkeep.ended, "now_and_has_moved", return_value=(job.ended + days * 86_400_000, True)):
+            upkeep.expire_some()
+        return count(ledger, tables.jobs), count(ledger, tables.deliveries)
+
+    assert (kept_after(0), kept_after(2)) == ((1, 1), (0, 1))
+    mover.deliveries.erase(delivery_of(job))
+    assert (kept_after(3), count(ledger, tables.holdings), charges(service)) == ((0, 0), 0, {})
+
+
+def test_a_replaced_ledger_is_reported_and_takes_new_jobs(service, jobs, mover, tmp_path, caplog):
+    run_to_end(jobs, [new("lost")])
+    mover.move_all()
+    empty = Ledger.in_file(tmp_path / "other" / "ledger.sqlite")
+    Mover(service.redis, empty).move_all()
+    assert caplog.text.count("The ledger is older than Redis") == 1
+    keyed = new("a")
+    with empty.read() as connection:
+        keyed.ledger_batch = job_rows.presence(connection, ["a"])[0].last_batch
+    assert jobs.submit([keyed]) == [keyed.job]
