@@ -6,6 +6,7 @@ python -m benchmarks.galleries million
 
 import argparse
 import contextlib
+import functools
 import json
 import statistics
 import tempfile
@@ -39,15 +40,21 @@ FEATURES = FeatureSpec.of([DIM], LEVELS)
 random = np.random.default_rng(0)
 
 
+@functools.cache
+def bundle() -> bytes:
+    """Every version has this one extractor, and so the same entries."""
+    halves, example = (torch.nn.Flatten(), torch.nn.Linear(DIM, 2)), torch.randn(256, DIM)
+    with tempfile.TemporaryDirectory() as folder:
+        return package(*halves, example=example, labels=["a", "b"], levels=LEVELS, out=folder).bundle()
+
+
 def write_release(folder: Path, match: str) -> Path:
     """Its head "plain" is a small classifier, such as `train` makes, and the cheapest thing to be compared with."""
     torch.manual_seed(0)
-    halves = torch.nn.Flatten(), torch.nn.Linear(DIM, 2)
-    bundle = package(*halves, example=torch.randn(256, DIM), labels=["a", "b"], levels=LEVELS, out=folder).bundle()
     weights = safetensors.torch.save(Mlp(FEATURES, [64], 10).state_dict())
     plain = HeadSpec("plain", "mlp", list("0123456789"), digest(weights), {"hidden": [64]})
     gallery = gallery_head("known", ["one"], things(1), match=match, dim=DIM, false_accepts=0.01)
-    Release.write(folder, bundle, FEATURES, [(plain, weights), gallery])
+    Release.write(folder, bundle(), FEATURES, [(plain, weights), gallery])
     return folder
 
 
