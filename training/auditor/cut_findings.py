@@ -59,6 +59,7 @@ class Cut(msgspec.Struct, frozen=True, kw_only=True):
         ways: The whole table.
         sizes: The sizes that were tried, if training chose one.
         steps: How many batches were trained through the server's half.
+        ended_by: Whether the contrastive rule or the budget ended those.
         conclusions: What the table says, in sentences.
     """
 
@@ -77,16 +78,16 @@ class Cut(msgspec.Struct, frozen=True, kw_only=True):
     ways: list[Way]
     sizes: list[Size]
     steps: int
+    ended_by: Literal["rule", "budget"]
     conclusions: list[str]
 
 
 def conclusions(unsplit: Way, alone: Way, cut: Way, upload_bytes: int | None, hidden: bool) -> Iterator[str]:
     gain, loss = cut.score - alone.score, unsplit.score - cut.score
     if gain <= _AS_GOOD:
-        yield (
-            "The phone's part alone does as well as the cut, so no server is needed. "
-            "`cutlayer train` makes a release that runs on the phone and sends only its answer."
-        )
+        yield f"The phone's part alone does as well as the cut, so no server is needed to reach {cut.score:.1%}."
+        if cut.accuracy is not None and loss <= _NOTABLE_LOSS:
+            yield "`cutlayer train` makes a release that runs on the phone and sends only its answer."
     else:
         yield f"The server adds {100 * gain:.1f} points to what the phone's part does alone."
     if loss > _NOTABLE_LOSS:

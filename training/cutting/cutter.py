@@ -162,6 +162,7 @@ class Cutter:
             ways=table.ways,
             sizes=[cut_findings.Size(size, round(closeness, 4)) for size, closeness in sizes],
             steps=outcome.steps,
+            ended_by=outcome.ended_by,
             conclusions=list(
                 cut_findings.conclusions(table.unsplit, table.alone, table.cut, table.upload_bytes, hidden)
             ),

@@ -8,6 +8,7 @@ channels of codes, so that one codec works at every size and the sizes can be co
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -37,8 +38,8 @@ _LAST_WEIGHT = 2.0
 _EMBEDDING_WEIGHT = 2.0
 _CONTRASTIVE_WEIGHT = 0.5
 _HIDING_WEIGHT = 6.0
-# No share of the input's variance below this is worth any accuracy to hide.
-_HARMLESS_REBUILDING = 0.15
+# The adversary may rebuild this share of the input for free. A fresh attacker gets more, and the audit fails at a half.
+_HARMLESS_REBUILDING = 0.25
 _RULE_SAMPLES = 2048
 
 
@@ -73,7 +74,7 @@ class Outcome:
 
     steps: int = 0
     closeness: dict[int, float] = field(default_factory=dict)
-    shares: contrastive.Shares | None = None
+    ended_by: Literal["rule", "budget"] = "budget"
 
 
 class Student(nn.Module):
@@ -144,7 +145,8 @@ class _Training:
             self.outcome.steps = step
             if step == choosing and len(self.sizes) > 1:
                 self._choose_size()
-            if self._rule_holds(is_last=step == steps) and step >= choosing:
+            if self._rule_holds() and step >= choosing:
+                self.outcome.ended_by = "rule"
                 break
         self.student.eval().requires_grad_(False)
         return self.outcome
@@ -222,17 +224,16 @@ class _Training:
     def _bytes(self, channels: int) -> int:
         return self.student.layout.features(channels).row_bytes
 
-    def _rule_holds(self, is_last: bool) -> bool:
+    def _rule_holds(self) -> bool:
         """Whether the pairs of the latest batches keep the rule. They are checked whenever enough have gathered."""
-        if BATCH * len(self.recent) < _RULE_SAMPLES and not is_last:
+        if BATCH * len(self.recent) < _RULE_SAMPLES:
             return False
         rows, directions = (torch.cat(part) for part in zip(*self.recent, strict=True))
         self.recent.clear()
-        if self.lesson.classes is None:
-            return False
-        self.outcome.shares = contrastive.shares(directions.cpu(), self.lesson.classes[rows], self.lesson.rule)
         # Hiding is not finished just because the classes have parted.
-        return self.outcome.shares.hold(self.lesson.rule) and self.adversary is None
+        if self.lesson.classes is None or self.adversary is not None:
+            return False
+        return contrastive.shares(directions.cpu(), self.lesson.classes[rows], self.lesson.rule).hold(self.lesson.rule)
 
 
 def _batches(count: int) -> Iterator[Tensor]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cutlayer.formats.inputs import ImageInput, TextInput
-from cutlayer.training.cutting import codec, graphs
+from cutlayer.training.cutting import codec, exporting, graphs
 from cutlayer.training.cutting.codec import Layout
 from cutlayer.training.cutting.distilling import BATCH
 from cutlayer.training.cutting.places import Place, Survey
@@ -58,7 +58,7 @@ class Plan:
         return Budget(steps, min(samples, rows), max(1, views) if has_views else 1)
 
     def listing(self) -> list[dict[str, Any]]:
-        """Each place, with an estimate of its bundle at a byte to a weight, and the model's time on one core."""
+        """Each place, with an estimate of its bundle with narrow weights, and the model's time on one core."""
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         try:
@@ -69,7 +69,8 @@ class Plan:
         for number, place in enumerate(self.survey.places, 1):
             layout = self.layout(place, None)
             parts = (self.survey.halves(place).front, codec.Encoder(layout, max(layout.sizes())))
-            weights = sum(x.numel() * (1 if x.ndim > 1 else 4) for part in parts for x in part.state_dict().values())
+            sizes = [x.numel() for part in parts for x in part.state_dict().values()]
+            weights = sum(size * (2 if size < exporting.SPARED_BELOW else 1) for size in sizes)
             rows.append(
                 {
                     "number": number,

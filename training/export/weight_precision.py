@@ -17,7 +17,8 @@ AGREEMENT = 0.995
 _SAMPLES = 400
 
 
-def narrow(model: onnx.ModelProto, bits: int) -> onnx.ModelProto:
+def narrow(model: onnx.ModelProto, bits: int, spared_below: int = 0) -> onnx.ModelProto:
+    """The graph with weights of 8 or 16 bits. Tensors of fewer than `spared_below` weights get 16 in any case."""
     result = onnx.ModelProto()
     result.CopyFrom(model)
     graph, nodes = result.graph, []
@@ -26,10 +27,11 @@ def narrow(model: onnx.ModelProto, bits: int) -> onnx.ModelProto:
             continue
         name, weights = tensor.name, numpy_helper.to_array(tensor)
         # One scale for each slice along the first axis: a filter, or a token's vector.
-        top = 2 ** (bits - 1) - 1
+        own_bits = 16 if weights.size < spared_below else bits
+        top = 2 ** (own_bits - 1) - 1
         scale = np.abs(weights).max(axis=tuple(range(1, weights.ndim)), keepdims=True).clip(min=1e-30) / np.float32(top)
         whole = (weights / scale).round()
-        stored = whole.astype(np.int8) if bits == 8 else whole.astype(np.float16)
+        stored = whole.astype(np.int8) if own_bits == 8 else whole.astype(np.float16)
         tensor.CopyFrom(numpy_helper.from_array(stored, f"{name}.stored"))
         graph.initializer.append(numpy_helper.from_array(scale, f"{name}.scale"))
         # Not DequantizeLinear, which runtimes fuse into integer arithmetic that differs between processors.

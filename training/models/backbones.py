@@ -44,7 +44,7 @@ def loading(name: str) -> Iterator[ModelFiles]:
     except OSError as error:
         raise BackboneUnavailable(name, cause(error)) from error
     except (ValueError, KeyError, ImportError, RuntimeError, SafetensorError) as error:
-        raise InputError(f'The backbone "{name}" cannot be loaded: {cause(error)}') from error
+        raise InputError(f'The model "{name}" cannot be loaded: {cause(error)}') from error
 
 
 def _encoder(files: ModelFiles, input_name: str, input_kind: str) -> Any:
@@ -65,7 +65,7 @@ def pretrained(loader: Any, files: ModelFiles, input_names: list[str], input_kin
     # Whisper has a decoder too, which a cut leaves out.
     needs_decoder = model.config.is_encoder_decoder and model.config.model_type != "whisper"
     if model.main_input_name not in input_names or needs_decoder:
-        raise InputError(f"{files.name} is not an encoder of {input_kind}. Choose another backbone.")
+        raise InputError(f"{files.name} is not an encoder of {input_kind}. Choose another model.")
     missing = sorted(key for key in loaded["missing_keys"] if not any(part in key for part in _UNUSED_WEIGHTS))
     if missing:
         raise InputError(f"{files.name} has no weights for {missing[0]}, which would be random. Save it again whole.")

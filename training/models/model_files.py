@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-from huggingface_hub.errors import RemoteEntryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
 
 from cutlayer.errors import InputError
 from cutlayer.training.export.onnx_export import cause
@@ -19,7 +19,7 @@ class BackboneUnavailable(InputError):
 
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(
-            f'The backbone "{name}" cannot be loaded from the hub or a folder: {reason.rstrip(".")}. '
+            f'The model "{name}" cannot be loaded from the hub or a folder: {reason.rstrip(".")}. '
             "Check its name and the network, or give the path of a folder that holds it."
         )
 
@@ -66,6 +66,11 @@ class ModelFiles:
             return Path(huggingface_hub.hf_hub_download(self.name, file))
         except RemoteEntryNotFoundError:
             return None
+        except LocalEntryNotFoundError as error:
+            # A mirror of the hub may answer with a bare 404, which the library takes for a failed connection.
+            if isinstance(error.__cause__, HfHubHTTPError) and error.__cause__.response.status_code == 404:
+                return None
+            raise
 
     def json(self, file: str) -> Any:
         """One JSON file's contents, or None if the model has no such file."""

@@ -53,7 +53,7 @@ def digits():
 
 def resnet(folder):
     torch.manual_seed(0)
-    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[2, 2], num_labels=5)
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16, 128], depths=[2, 2], num_labels=5)
     return _with_processor(transformers.ResNetForImageClassification(config), folder)
 
 

@@ -10,6 +10,7 @@ from cutlayer.cli import cli
 from cutlayer.errors import InputError
 from cutlayer.formats.release import Release
 from cutlayer.training import audit, cut
+from cutlayer.training.auditor import reconstruction
 from tests.training.cutting import models
 
 
@@ -28,6 +29,12 @@ def digits(tmp_path_factory):
 def faithful(digits, tmp_path_factory):
     out = tmp_path_factory.mktemp("release")
     return out, cut(digits[1], digits[0], out=out, epochs=4)
+
+
+@pytest.fixture
+def no_rebuilding(monkeypatch):
+    """Leaves out the audit's slowest attackers, where a test is about the answers."""
+    monkeypatch.setattr(reconstruction, "FEWEST_SAMPLES", 10_000)
 
 
 def test_the_figures_are_those_of_the_release_on_samples_that_it_never_saw(digits, faithful):
@@ -58,18 +65,18 @@ def test_a_faithful_cut_fails_the_audit_and_hiding_takes_most_of_the_leak_away(d
     page = (out / "report.html").read_text()
     assert plain["verdict"] == "fail"
     assert all(words in page for words in ("--hide", "--at", "--accept-leak", "The phone&#39;s part alone"))
-    hidden = cut(digits[1], digits[0], out=tmp_path, label="odd", private="y", hide=True, bytes=64, epochs=6)
-    assert hidden["cut"]["bytes"] == 64 and hidden["accuracy"] > 0.75
+    hidden = cut(digits[1], digits[0], out=tmp_path, hide=True, bytes=plain["cut"]["bytes"], epochs=6)
+    assert hidden["cut"]["bytes"] == plain["cut"]["bytes"] and hidden["accuracy"] > 0.75
     assert hidden["reconstruction"]["share"] < plain["reconstruction"]["share"] - 0.2
 
 
-def test_a_later_audit_keeps_the_table_and_leaves_out_what_the_cut_learned_from(digits, faithful):
+def test_a_later_audit_keeps_the_table_and_leaves_out_what_the_cut_learned_from(digits, faithful, no_rebuilding):
     out, report = faithful
     again = audit(out, digits[0])
     assert again["cut"] == report["cut"] and again["samples"]["test"] == 200
 
 
-def test_the_command_fits_a_classifier_to_a_folder_of_photos_and_prints_the_table(tmp_path):
+def test_the_command_fits_a_classifier_to_a_folder_of_photos_and_prints_the_table(tmp_path, no_rebuilding):
     models.vit(tmp_path / "model")
     folder = models.photos(tmp_path / "photos")
     arguments = [
@@ -97,7 +104,7 @@ def test_the_command_fits_a_classifier_to_a_folder_of_photos_and_prints_the_tabl
     assert release.index.features.row_bytes <= 40 and release.index.features.shape[1:] == (3, 3)
 
 
-def test_a_text_gets_its_model_s_answer_whatever_its_length_and_its_neighbours(tmp_path):
+def test_a_text_gets_its_model_s_answer_whatever_its_length_and_its_neighbours(tmp_path, no_rebuilding):
     texts, kind = models.reviews()
     model, tokenizer = models.bert(tmp_path / "model")
     tokens = tokenizer(texts, padding=True, return_tensors="pt")

@@ -1,5 +1,7 @@
 import json
 import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import huggingface_hub
 import numpy as np
@@ -16,7 +18,7 @@ from cutlayer.device.inputs.feeds import Feeder
 from cutlayer.errors import InputError
 from cutlayer.formats.inputs import ImageInput, TextInput
 from cutlayer.training.export import resize
-from cutlayer.training.models.model_files import BackboneUnavailable
+from cutlayer.training.models.model_files import BackboneUnavailable, ModelFiles
 from cutlayer.training.models.preprocessing import Preprocessor
 
 TRANSFORMER = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
@@ -186,6 +188,21 @@ def test_without_the_hub_a_backbone_comes_from_the_cache_or_is_unavailable(cache
         Preprocessor.choose(ImageInput(64, 48), "some/model", None)
     image_model(cache_without_hub, PROCESSORS["stretch"])
     assert Preprocessor.choose(ImageInput(64, 48), "some/model", None).spec == ImageInput(32, 32)
+
+
+def test_a_file_that_a_mirror_answers_with_a_bare_404_is_missing(cache_without_hub, monkeypatch):
+    class Mirror(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_error(404)
+
+    with HTTPServer(("127.0.0.1", 0), Mirror) as mirror:
+        threading.Thread(target=mirror.serve_forever, daemon=True).start()
+        template = f"http://127.0.0.1:{mirror.server_port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
+        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        try:
+            assert ModelFiles("some/model").json("modules.json") is None
+        finally:
+            mirror.shutdown()
 
 
 def test_a_cache_that_lacks_the_pooling_settings_is_not_taken_for_mean_pooling(cache_without_hub):
