@@ -32,6 +32,7 @@ from tests.small_disk import SmallDisk
 from tests.support import faults, releases
 from tests.support.console import Operator, sign_in
 from tests.support.network import OutsideRedis, Receiver
+from tests.support.postgresql import PostgreSQL
 from tests.support.service import Service
 
 CALLERS = 64
@@ -52,11 +53,15 @@ def time_faults(folder: Path, _: argparse.Namespace) -> None:
                 for fault in each_fault(service, *arguments):
                     started = time.perf_counter()
                     faults.wait_until_named(page, fault, 60)
-                    print(f"{time.perf_counter() - started:4.1f} s  {fault.row}: {fault.words}", flush=True)
+                    print(f"{time.perf_counter() - started:4.1f} s  {fault.row.name}: {fault.words}", flush=True)
 
         with OutsideRedis(folder / "redis", f"requirepass {faults.PASSWORD}", password=faults.PASSWORD) as outside:
             watch("outside", faults.of_redis, outside, redis_url=f"redis://:{faults.PASSWORD}@127.0.0.1:{outside.port}")
         watch("roles", faults.of_roles, stack.enter_context(Receiver()).url)
+        with PostgreSQL() as postgresql:
+            watch(
+                "ledger", faults.of_the_ledger, postgresql, database_url=postgresql.new_database(), **faults.LOW_LIMITS
+            )
         with SmallDisk(folder / "disk") as disk:
             if disk.real:
                 watch("small", faults.of_the_disk, disk, home=disk.folder / "home")

@@ -42,21 +42,22 @@ def _look(settings: Settings, history: History) -> Look:
         with gevent.Timeout(LOOK_SECONDS, silence), connect(settings) as client:
             status = ServiceStatus.read(client, settings)
             history.read_new(client)
-            return Look(status, status.problems + checks.emptiness(client, settings) + host_faults.reported(client))
+            found = status.problems + checks.emptiness(client, settings) + host_faults.reported(client)
+            return Look(status, _full_disk(settings) + found)
     except redis.RedisError as error:
-        return Look(None, [_full_disk(settings) or checks.explain(error, settings)])
+        return Look(None, _full_disk(settings) or [checks.explain(error, settings)])
     except CutlayerError as error:
         return Look(None, [str(error)])
 
 
-def _full_disk(settings: Settings) -> str | None:
-    """The home's Redis is started again by itself, unless this is why it stopped."""
+def _full_disk(settings: Settings) -> list[str]:
+    """The home's Redis stops at its next write to a full disk, so it cannot be the one to tell."""
     try:
         if not settings.redis_url and data_folder(settings).exists():
             disk.require_space(data_folder(settings))
     except CutlayerError as error:
-        return str(error)
-    return None
+        return [str(error)]
+    return []
 
 
 @routes.get("", strict_slashes=False)
