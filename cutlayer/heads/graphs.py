@@ -48,7 +48,8 @@ def _mlp_graph(weights: bytes, layers: int, features: FeatureSpec) -> onnx.Model
         # The scaling of codes to between -1 and 1 is folded into the first layer.
         tensors["layers.0.bias"] = tensors["layers.0.bias"] - tensors["layers.0.weight"].sum(1)
         tensors["layers.0.weight"] = tensors["layers.0.weight"] / np.float32(features.middle)
-    nodes, value = [], INPUT
+    nodes: list[onnx.NodeProto] = []
+    value = INPUT
     for layer in (f"layers.{number}" for number in range(layers)):
         if nodes:
             nodes.append(helper.make_node("Relu", [value], [f"{layer}.input"]))

@@ -83,7 +83,8 @@ class _Editor:
 
     def convolution_steps(self) -> list[tuple[NodeProto, NodeProto]]:
         """Large convolutions and the residual additions between them, each with its ReLU or else itself."""
-        steps, touched = [], set()
+        steps = []
+        touched: set[str] = set()
         for node in self.model.graph.node:
             is_large = node.op_type == "Conv" and self._weight_count(node.input[1]) >= MIN_CONVOLUTION_WEIGHTS
             if (is_large and all(name in self.constants for name in node.input[1:])) or (
@@ -158,7 +159,7 @@ class _Editor:
 
     def _rounded(self, source: str, target: str, extent: Sequence[float]) -> list[NodeProto]:
         scale, codes = _scale(extent), self._name()
-        grid = [self._constant(scale), self._constant(np.array(round(-extent[0] / scale), np.uint8))]
+        grid = [self._constant(scale), self._constant(np.array(round(-extent[0] / float(scale)), np.uint8))]
         return [
             helper.make_node("QuantizeLinear", [source, *grid], [codes]),
             helper.make_node("DequantizeLinear", [codes, *grid], [target]),

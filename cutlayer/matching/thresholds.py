@@ -127,7 +127,8 @@ class Calibration(msgspec.Struct, frozen=True):
         if self.match == "mean":
             counts_as = np.minimum(counts_as, 1 + 4 / most_measured)
         labels = (np.array(list(sizes.values())) * counts_as) @ self._curve_weights(sizes)
-        return np.maximum(labels @ [getattr(curve.strangers, part) for curve in self.curves], _SMALLEST_RATE)
+        rates: Array = labels @ [getattr(curve.strangers, part) for curve in self.curves]
+        return rates.clip(min=_SMALLEST_RATE)
 
     def _curve_weights(self, sizes: Sizes) -> Array:
         """As [sizes, curves]. A number of entries between two that were measured takes a part of each one's curve."""

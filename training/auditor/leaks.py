@@ -71,7 +71,7 @@ def attack(
     y = np.zeros(len(x), int)
     y[plan.rows] = plan.y
     right: dict[str, Array] = defaultdict(lambda: np.zeros(len(plan.y)))
-    summaries = maps and map_attackers.pooled(maps)
+    summaries = None if maps is None else map_attackers.pooled(maps)
     for fold in range(FOLDS):
         scored, choosing = plan.folds == fold, plan.folds == (fold + 1) % FOLDS
         fit, ask = plan.rows[~scored & ~choosing], np.r_[plan.rows[scored], plan.rows[choosing]]

@@ -73,7 +73,7 @@ class Convolutions(nn.Module):
         self.cost = math.prod(maps.size) * width * (maps.channels + depth * width * math.prod(kernel))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.first(x) + self.place
+        x = torch.add(self.first(x), self.place)
         for layer in self.layers:
             x = x + layer(x.relu())
         return x

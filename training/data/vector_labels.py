@@ -125,7 +125,7 @@ def _listed_tags(table: Table, column: str, known: list[str] | None) -> Vectors:
     cells = table.texts(column).to_list()
     counts = Counter(cells)
     blanks = {cell for cell in counts if fold(cell) in MISSING}
-    lists = _split(counts.keys() - blanks, weak=True, known=known) | {cell: [] for cell in blanks}
+    lists: dict[str, list[str]] = _split(counts.keys() - blanks, weak=True, known=known) | {cell: [] for cell in blanks}
     uses: Counter[str] = Counter()
     for cell, parts in lists.items():
         uses.update(dict.fromkeys(parts, counts[cell]))

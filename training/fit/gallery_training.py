@@ -76,7 +76,7 @@ class GalleryTraining:
         """An encoder whose `val` holds the samples of the held-out classes."""
         run, train, held_out = self.run, self.inputs[self.is_train], self.inputs[self.is_held_out]
         spec = run.preprocessor.spec
-        if self._has_image_encoder:
+        if isinstance(spec, ImageInput) and self._has_image_encoder:
             return gallery_image_encoder.fit(spec, train, held_out, self.targets, run.epochs)
         is_vector = isinstance(spec, ArrayInput) and len(spec.shape) == 1
         if run.network is None and (run.preprocessor.backbone or is_vector):

@@ -111,7 +111,7 @@ class NumberCodes:
         return Start(AnswerCode(copy.deepcopy(self._classifier), centre, mix, size, distance), _RATE, self._targets)
 
     def _components(self, dim: int) -> Tensor:
-        return self._values @ self._axes[:, :dim]
+        return torch.matmul(self._values, self._axes[:, :dim])
 
     def _added_error(self, components: Tensor) -> float:
         """The largest squared error that any number gets when these components stand for all."""
@@ -128,7 +128,8 @@ class NumberCodes:
         widest = float((high - low).max()) / (levels - 1) + 1e-9
         # Few levels are best spent around the mean, which is 0, and many on the whole range.
         middles = [share * (low + high) / 2 for share in (0, 0.5, 1)]
-        grids = itertools.product(middles, [widest * 0.9**power for power in range(_STEPS_TRIED)])
+        steps: list[float] = [widest * 0.9**power for power in range(_STEPS_TRIED)]
+        grids: list[tuple[Tensor, float]] = list(itertools.product(middles, steps))
         return min(grids, key=lambda grid: float((_round(components, *grid, levels) - components).square().sum()))
 
 

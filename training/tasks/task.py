@@ -32,7 +32,7 @@ class Floor:
     @property
     def rounded(self) -> Array:
         """`values` without their last digits. Those can mark a person or a device, and no model repeats them."""
-        return np.round(self.values * _STEPS_PER_DEVIATION) + 0.0
+        return np.asarray(np.round(self.values * _STEPS_PER_DEVIATION) + 0.0)
 
     @staticmethod
     def of_classes(ids: Array) -> "Floor":

@@ -38,7 +38,7 @@ class Material:
     target: Grid | Tokens
 
     def learned_from(self, problem: Problem) -> Array:
-        return np.r_[problem.fit, len(problem.known) : len(self.maps.values)]
+        return np.concatenate([problem.fit, np.arange(len(problem.known), len(self.maps.values))])
 
 
 class _PictureDecoder(nn.Module):
