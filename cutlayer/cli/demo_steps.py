@@ -19,7 +19,7 @@ from sklearn.datasets import load_digits
 
 from cutlayer import Client, verify_webhook
 from cutlayer.app.routes import page
-from cutlayer.cli import page_link
+from cutlayer.cli import demo_symbols, page_link
 from cutlayer.cli.demo_drawings import drawings
 from cutlayer.cli.session import session
 from cutlayer.client import Model
@@ -34,6 +34,9 @@ from cutlayer.service.settings import Settings
 from cutlayer.training import train
 
 SHOWN = 5
+TAUGHT = ("first", "second", "third")
+TRIES = 10
+UNTAUGHT = 50
 DEFAULT_PORT = 8000
 # Of scikit-learn's 1,797 digits. The rest are the test.
 SCANS_TO_TRAIN = 1000
@@ -52,7 +55,8 @@ def run(once: bool, host: str, port: int | None) -> None:
         CUTLAYER_LOG_LEVEL="warning",
     )
     port = _usable_port(host, port)
-    with session() as (redis, settings):
+    home.mkdir(parents=True, exist_ok=True)
+    with session() as (redis, settings), demo_symbols.training(home) as wait_for_symbols:
         print('1. Training "even or odd" on handwritten digits, while hiding which digit was written.', flush=True)
         images, digits = train_digits(home)
         _describe_audit(home)
@@ -65,12 +69,19 @@ def run(once: bool, host: str, port: int | None) -> None:
             model = client.model("digits")
             _by_poll(model, images[:SHOWN], digits[:SHOWN])
             _by_webhook(model, images[SHOWN:], digits[SHOWN:], key.webhook_secrets[0].value)
+            print("5. Training on made-up symbols, so that it can learn new ones from three drawings.", flush=True)
+            symbols = Release.open(wait_for_symbols())
+            # Nothing here is private, and a symbol's features are meant to say much about its shape.
+            Rollout(redis, settings).publish(symbols, "symbols", accept_leak=True)
+            print(f"   The audit's report: {symbols.folder / 'report.html'}")
+            as_a_phone = Client(url, client.create_token(enroll=True).token, publisher=publisher, cache=home / "cache")
+            _teach(as_a_phone.model("symbols"))
             if not once:
                 np.save(home / "digit.npy", images[0])
                 print(f"\nTry it from another terminal:\n  export CUTLAYER_URL={url} CUTLAYER_PUBLISHER={publisher}")
                 print(f"  export CUTLAYER_KEY={text}\n  {sys.argv[0]} predict digits {home / 'digit.npy'}")
-                token = client.create_token(ttl=24 * 3600).token
-                _invite(page_link.page_link(page_link.for_phones(url), token, publisher, "digits"))
+                token = client.create_token(ttl=24 * 3600, enroll=True).token
+                _invite(page_link.for_phones(url), token, publisher)
                 _, secret = sign_ins.SignIns(settings).create("demo", 24 * 3600)
                 print(f"\nWatch the service in its console:\n{sign_ins.link(url, secret)}")
                 print("\nCtrl-C stops the service.", flush=True)
@@ -78,14 +89,17 @@ def run(once: bool, host: str, port: int | None) -> None:
                     service.wait()
 
 
-def _invite(link: str) -> None:
+def _invite(url: str, token: str, publisher: str) -> None:
     if not page.is_built():
         print(f"\n{page.HOW_TO_GET}")
-    elif page_link.is_local(link):
-        print(f"\nDraw a digit in this machine's browser. For a phone, run the demo with --host 0.0.0.0.\n{link}")
-    else:
-        print("\nDraw a digit on a phone that is on this machine's network:")
-        page_link.print_qr_code(link)
+        return
+    for name, what in {"digits": "Draw a digit", "symbols": "Teach it a symbol of your own"}.items():
+        link = page_link.page_link(url, token, publisher, name)
+        if page_link.is_local(link):
+            print(f"\n{what} in this machine's browser. For a phone, run the demo with --host 0.0.0.0.")
+        else:
+            print(f"\n{what} on a phone that is on this machine's network:")
+            page_link.print_qr_code(link)
         print(link)
 
 
@@ -149,6 +163,23 @@ def _by_webhook(model: Model, images: Array, digits: Array, secret: str) -> None
     labels = [result["label"] for result in event["data"]["results"]]
     right = sum(label == ("odd" if digit % 2 else "even") for label, digit in zip(labels, digits, strict=True))
     print(f"4. Results by webhook: {event['type']}, signature verified, {right} of {len(labels)} right.", flush=True)
+
+
+def _teach(model: Model) -> None:
+    print("6. A live gallery. Three new symbols are each drawn three times and enrolled, and then drawn again:")
+    random = np.random.default_rng(1)
+    symbols = demo_symbols.invent(len(TAUGHT) + UNTAUGHT, random)
+    taught = dict(zip(TAUGHT, symbols, strict=False))
+    for name, symbol in taught.items():
+        model.enroll(demo_symbols.drawings(symbol, 3, random), label=name, gallery="own")
+
+    def answers(drawn: list[Array]) -> list[str | None]:
+        return [result.label for result in model.predict_many(drawn, gallery="own")]
+
+    right = sum(answers(demo_symbols.drawings(symbol, TRIES, random)).count(name) for name, symbol in taught.items())
+    others = answers([demo_symbols.drawings(symbol, 1, random)[0] for symbol in symbols[len(TAUGHT) :]])
+    print(f"   {right} of {TRIES * len(TAUGHT)} drawings were recognised.")
+    print(f"   {others.count(None)} of {UNTAUGHT} symbols that it was not taught got no match.", flush=True)
 
 
 @contextlib.contextmanager

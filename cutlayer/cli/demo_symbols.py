@@ -1,18 +1,27 @@
 """Made-up symbols, each drawn several times, from which the demo learns to recognise symbols that it has never seen."""
 
 import contextlib
-import io
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
+from scipy import ndimage
 
+from cutlayer.errors import CutlayerError
 from cutlayer.formats.features import Array
-from cutlayer.training import train
+from cutlayer.service.ops.supervisor import stop_with_parent
 
-SYMBOLS = 600
+SYMBOLS = 400
 DRAWINGS_OF_A_SYMBOL = 6
-EPOCHS = 10
+# Naming a wrong symbol does no harm here, so the demo lets in more strangers than the default does.
+OPTIONS = "--label=symbol --gallery --false-accepts=0.03 --bits=64x16 --epochs=12 --backbone=none --drawing=symbol"
+# A new symbol is dropped if its blurred picture correlates this much with an earlier one, or if it is mostly ink.
+_MOST_ALIKE = 0.85
+_MOST_INK = 0.27
 
 # As js/page/symbol.ts lays a drawing out. The span of the strokes and the pen are shares of the side.
 SIDE = 24
@@ -24,19 +33,50 @@ PEN = 0.1
 Symbol = list[Array]
 
 
-def train_symbols(folder: Path) -> None:
-    """Train and audit `folder`/symbols, without a word."""
+@contextlib.contextmanager
+def training(folder: Path) -> Iterator[Callable[[], Path]]:
+    """Train and audit in another process, on one core. Gives a function that waits for the release's folder."""
     random = np.random.default_rng(0)
-    symbols = [invent(random) for _ in range(SYMBOLS)]
-    images = [render(redraw(symbol, random)) for symbol in symbols for _ in range(DRAWINGS_OF_A_SYMBOL)]
-    data = folder / "symbols.npz"
+    images = [image for symbol in invent(SYMBOLS, random) for image in drawings(symbol, DRAWINGS_OF_A_SYMBOL, random)]
+    data, out, log = folder / "symbols.npz", folder / "symbols", folder / "symbols.log"
     np.savez(data, x=images, symbol=np.arange(SYMBOLS).repeat(DRAWINGS_OF_A_SYMBOL))
-    with contextlib.redirect_stderr(io.StringIO()):
-        options = {"bits": "64x16", "epochs": EPOCHS, "backbone": "none", "drawing": "symbol", "overwrite": True}
-        train(data, label="symbol", gallery=True, out=folder / "symbols", **options)
+    command = [sys.executable, "-P", "-m", "cutlayer", "train", str(data), f"--out={out}", *OPTIONS.split()]
+    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
+
+    def wait() -> Path:
+        if process.wait():
+            raise CutlayerError(f"Training on symbols failed. {log} says why.")
+        return out
+
+    with log.open("wb") as file:
+        process = subprocess.Popen(command, env=environment, stdout=file, stderr=file, preexec_fn=stop_with_parent)
+    with process:
+        try:
+            yield wait
+        finally:
+            process.terminate()
 
 
-def invent(random: np.random.Generator) -> Symbol:
+def invent(count: int, random: np.random.Generator) -> list[Symbol]:
+    """Symbols that all differ. Two that looked the same would count as a false match, and raise the threshold."""
+    symbols: list[Symbol] = []
+    looks = np.zeros((count, SIDE * SIDE))
+    while len(symbols) < count:
+        symbol = _strokes(random)
+        ink = render(symbol) / 255
+        look = ndimage.gaussian_filter(ink, 1).ravel() - ink.mean()
+        look /= np.linalg.norm(look)
+        if ink.mean() < _MOST_INK and (looks @ look).max() < _MOST_ALIKE:
+            looks[len(symbols)] = look
+            symbols.append(symbol)
+    return symbols
+
+
+def drawings(symbol: Symbol, count: int, random: np.random.Generator) -> list[Array]:
+    return [render(redraw(symbol, random)) for _ in range(count)]
+
+
+def _strokes(random: np.random.Generator) -> Symbol:
     """One to three strokes within a square of side 1."""
     kinds = (_corners, _corners, _curve, _arc)
     count = random.choice([1, 2, 3], p=[0.3, 0.45, 0.25])
@@ -71,7 +111,8 @@ def redraw(symbol: Symbol, random: np.random.Generator) -> Symbol:
     slant = np.eye(2) + random.normal(0, 0.07, (2, 2))
     strokes = []
     for points in symbol:
-        moved = points + np.linspace(*random.normal(0, 0.025, (2, 2)), len(points))
+        at_start, at_end = random.normal(0, 0.025, (2, 2))
+        moved = points + np.linspace(at_start, at_end, len(points))
         strokes.append((moved + 0.04 * np.sin(moved @ waves + phases)) @ slant)
     return strokes
 

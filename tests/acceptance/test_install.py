@@ -101,6 +101,8 @@ def test_the_demo_runs_from_an_install(tmp_path, wheel):
     assert output.count("a handwritten") == 5
     right, total = map(int, output.split("signature verified, ")[1].split(" right")[0].split(" of "))
     assert right / total > 0.95
+    assert int(output.split(" of 30 drawings")[0].split()[-1]) >= 27
+    assert int(output.split(" of 50 symbols")[0].split()[-1]) >= 42
     assert not list(tmp_path.rglob("redis.sock"))
 
 

@@ -69,7 +69,7 @@ class Enrolled:
         stored = {"entries": entries, "counts": counts, "fresh": self.fresh[order]}
         if match == "mean":
             means, _ = search.label_vectors(search.directions(entries, spec), owners[order], match)
-            served = {"entries": means + np.float32(spec.middle), "counts": np.ones_like(counts)}
+            served: dict[str, Array] = {"entries": means + np.float32(spec.middle), "counts": np.ones_like(counts)}
             stored |= served | {"enrolled": entries, "enrolled_counts": counts}
         weights = safetensors.numpy.save(stored)
         config = {"entries": len(entries), "match": match}

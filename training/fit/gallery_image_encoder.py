@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from cutlayer.formats.features import Array
-from cutlayer.formats.inputs import ImageInput
+from cutlayer.formats.inputs import Input
 from cutlayer.training import progress
 from cutlayer.training.fit import contrastive
 from cutlayer.training.fit.encoder import Encoder, embed
@@ -39,7 +39,7 @@ _CONTRASTIVE_WEIGHT = 0.3
 _BEND = 0.02
 
 
-def fit(spec: ImageInput, train: Array, held_out: Array, targets: Targets, epochs: int | None) -> Encoder:
+def fit(spec: Input, train: Array, held_out: Array, targets: Targets, epochs: int | None) -> Encoder:
     """An encoder whose `val` holds the embeddings of `held_out`, which take no part in training."""
     device, classes = targets.device, targets.joint
     sample = torch.tensor(train[:: math.ceil(train.size / 2**24)])
@@ -66,7 +66,7 @@ def fit(spec: ImageInput, train: Array, held_out: Array, targets: Targets, epoch
     return Encoder(module, None, embed(module, train, device), embed(module, held_out, device), steps / per_epoch)
 
 
-def _front(spec: ImageInput, sample: Tensor) -> nn.Module:
+def _front(spec: Input, sample: Tensor) -> nn.Module:
     layers = nn.Sequential(networks.adapter(spec, sample))
     if (sample == sample[:, :1]).all():
         layers.append(networks.Grey())
