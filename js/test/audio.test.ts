@@ -37,6 +37,13 @@ test("resampling keeps the pitches that a model hears, and removes those that wo
   }
 });
 
+test("a compressed WAV is refused, since WebKit would never answer for it", async () => {
+  const file = Buffer.from(cases("sounds")[0].file, "base64");
+  // The number of IMA ADPCM.
+  file.writeUInt16LE(17, 20);
+  await assert.rejects(clip(SPEC, file), /compressed WAV/);
+});
+
 test("samples may be floats, 16-bit integers, channels or an AudioBuffer", async () => {
   const x = tone(440, 8000);
   const forms = [

@@ -135,15 +135,18 @@ def cut_model(tmp_path_factory, name, source):
     from cutlayer.training import cut
 
     def make(folder):
+        for label in set(source.labels):
+            (folder / "data" / label).mkdir(parents=True)
         if name == "sound":
+            # Every other file, which takes in three of the formats. A reader goes by a file's content.
+            for row, (file, label) in enumerate(zip(source.samples[::2], source.labels[::2], strict=True)):
+                (folder / "data" / label / f"{row}.wav").write_bytes(file)
             model = sounds.tiny_hub_model(folder / "model", "whisper", classifies=False)
-            data = sounds.write_classes(folder / "data", sorted(set(source.labels)), 60)
-            cut(model, data, out=folder / "release", bytes=64, epochs=8)
+            cut(model, folder / "data", out=folder / "release", bytes=64, epochs=8)
             return
         torch.manual_seed(0)
         layers = [nn.Conv2d(3, 16, 3, 2), nn.ReLU(), nn.Conv2d(16, 32, 3), nn.ReLU(), nn.Flatten(), nn.Linear(800, 128)]
         for row, (x, label) in enumerate(zip(source.samples[-400:], source.labels[-400:], strict=True)):
-            (folder / "data" / label).mkdir(parents=True, exist_ok=True)
             Image.fromarray(x).save(folder / "data" / label / f"{row}.png")
         model = nn.Sequential(*layers, nn.ReLU(), nn.Linear(128, 2))
         cut(model, folder / "data", out=folder / "release", size=16, bytes=64, epochs=4)

@@ -1,4 +1,4 @@
-/** Decodes sound files: plain WAV here, so that Node can too, and every other format by the browser. */
+/** Decodes sound files: WAV here, so that Node can too, and every other format by the browser. */
 
 import { InputError } from "../errors.js";
 import type { Sound } from "./audio.js";
@@ -10,7 +10,7 @@ const USUAL_RATE = 48_000;
 // The rates at which every browser decodes.
 const [LEAST_RATE, MOST_RATE] = [8000, 96_000];
 
-const [INTEGERS, FLOATS, EXTENSIBLE] = [1, 3, 0xfffe];
+const [INTEGERS, FLOATS, A_LAW, MU_LAW, EXTENSIBLE] = [1, 3, 6, 7, 0xfffe];
 /** How to read one sample of a WAV file, by its format and its size in bytes. */
 const WAV_SAMPLES: Record<string, (view: DataView, at: number) => number> = {
   [`${INTEGERS} 1`]: (view, at) => view.getUint8(at) / 2 ** 7 - 1,
@@ -19,17 +19,31 @@ const WAV_SAMPLES: Record<string, (view: DataView, at: number) => number> = {
   [`${INTEGERS} 4`]: (view, at) => view.getInt32(at, true) / 2 ** 31,
   [`${FLOATS} 4`]: (view, at) => view.getFloat32(at, true),
   [`${FLOATS} 8`]: (view, at) => view.getFloat64(at, true),
+  [`${A_LAW} 1`]: (view, at) => aLaw(view.getUint8(at) ^ 0x55) / 2 ** 15,
+  [`${MU_LAW} 1`]: (view, at) => muLaw(view.getUint8(at) ^ 0xff) / 2 ** 15,
 };
+
+// The two telephone codes of G.711. Each has a sign, three bits of exponent and four of mantissa.
+function aLaw(code: number): number {
+  const [exponent, mantissa] = [(code >> 4) & 7, code & 15];
+  const size = exponent ? (16 * mantissa + 264) << (exponent - 1) : 16 * mantissa + 8;
+  return code & 0x80 ? size : -size;
+}
+
+function muLaw(code: number): number {
+  const size = ((8 * (code & 15) + 132) << ((code >> 4) & 7)) - 132;
+  return code & 0x80 ? -size : size;
+}
 
 const viewOf = (bytes: Uint8Array) => new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
 const hasText = (bytes: Uint8Array, at: number, text: string) =>
   String.fromCharCode(...bytes.subarray(at, at + text.length)) === text;
 
 export async function decode(file: Uint8Array): Promise<Sound | AudioBuffer> {
-  const sound = plainWav(file);
-  if (sound) return sound;
+  // WebKit never answers for some kinds of WAV, so none goes to a browser.
+  if (hasText(file, 0, "RIFF") && hasText(file, 8, "WAVE")) return wav(file);
   if (typeof OfflineAudioContext === "undefined") {
-    throw new InputError("Only a browser can decode sound that is not plain WAV. Decode it, and pass {samples, rate}.");
+    throw new InputError("Only a browser can decode sound that is not WAV. Decode it, and pass {samples, rate}.");
   }
   if (file.length > MOST_COMPRESSED_BYTES) {
     throw new InputError(`The recording is over ${MOST_COMPRESSED_BYTES >> 20} MB. Cut it into parts.`);
@@ -46,15 +60,16 @@ export async function decode(file: Uint8Array): Promise<Sound | AudioBuffer> {
   }
 }
 
-/** The sound in a WAV file of integers or floats. Any other file gives undefined. */
-function plainWav(file: Uint8Array): Sound | undefined {
+function wav(file: Uint8Array): Sound {
+  const unreadable = () =>
+    new InputError("The file cannot be read as sound: it is a damaged or compressed WAV. Save it as a plain one.");
   const [header, data] = [wavChunk(file, "fmt "), wavChunk(file, "data")];
-  if (!header || !data || header.byteLength < 16) return undefined;
+  if (!header || !data || header.byteLength < 16) throw unreadable();
   const isExtended = header.getUint16(0, true) === EXTENSIBLE && header.byteLength >= 26;
   const channels = header.getUint16(2, true);
   const size = Math.ceil(header.getUint16(14, true) / 8);
   const read = WAV_SAMPLES[`${header.getUint16(isExtended ? 24 : 0, true)} ${size}`];
-  if (!read || !channels) return undefined;
+  if (!read || !channels) throw unreadable();
   const steps = Math.floor(data.byteLength / (channels * size));
   const samples = Array.from({ length: channels }, (_, channel) =>
     new Float32Array(steps).map((_, step) => read(data, (step * channels + channel) * size)),
@@ -64,7 +79,6 @@ function plainWav(file: Uint8Array): Sound | undefined {
 
 /** A recorder that streams its file states too great a size, and the chunk then ends with the file. */
 function wavChunk(file: Uint8Array, name: string): DataView | undefined {
-  if (!hasText(file, 0, "RIFF") || !hasText(file, 8, "WAVE")) return undefined;
   const view = viewOf(file);
   for (let at = 12; at + 8 <= file.length; ) {
     const size = view.getUint32(at + 4, true);
@@ -74,14 +88,13 @@ function wavChunk(file: Uint8Array, name: string): DataView | undefined {
   return undefined;
 }
 
-/** The rate that a FLAC, Ogg Vorbis, MP3 or compressed WAV file states at its start. */
+/** The rate that a FLAC, Ogg Vorbis or MP3 file states at its start. */
 function statedRate(file: Uint8Array): number | undefined {
   const start = afterTag(file);
   if (start.length < 44) return undefined;
   const view = viewOf(start);
   if (hasText(start, 0, "fLaC")) return view.getUint32(18) >>> 12;
   if (hasText(start, 0, "OggS") && hasText(start, 29, "vorbis")) return view.getUint32(40, true);
-  if (hasText(start, 0, "RIFF") && hasText(start, 12, "fmt ")) return view.getUint32(24, true);
   const frame = view.getUint32(0);
   const isMp3 = frame >>> 21 === 0x7ff && ((frame >>> 17) & 3) === 1;
   // MPEG 2 halves the rates of MPEG 1, and MPEG 2.5 halves them again.
