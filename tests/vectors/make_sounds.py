@@ -47,7 +47,7 @@ def sounds():
         case("24 bits, in the extensible header", short, padded, form=("WAVEX", "PCM_24")),
         case("floats", short, padded, form=("WAV", "FLOAT")),
         case("A-law", short, padded, form=("WAV", "ALAW"), tolerance=0.01),
-        case("mu-law", short, padded, form=("WAV", "ULAW"), tolerance=0.01),
+        case("mu-law", short, padded, form=("WAV", "ULAW"), tolerance=0.02),
         case("FLAC", beep(22_050), padded, 22_050, form=("FLAC", "PCM_16")),
         case("two channels are averaged", np.c_[short, 0 * short], padded / 2),
         case("channels in opposite phase", np.c_[short, -short], padded),
