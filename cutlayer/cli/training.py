@@ -26,7 +26,12 @@ def _option(text: str, panel: str | None = None, metavar: str | None = None) -> 
     return typer.Option(help=text, rich_help_panel=panel, metavar=metavar)
 
 
-Data = Annotated[Path, typer.Argument(help="An .npz, a table (CSV, Excel, Parquet, JSON Lines) or a folder of images.")]
+Data = Annotated[
+    Path,
+    typer.Argument(
+        help="An .npz, a table (CSV, Excel, Parquet, JSON Lines), or a folder or zip of images or recordings."
+    ),
+]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The release.")]
 Private = Annotated[list[str] | None, _option("A label that the features should not give away. Repeats.", None, "COL")]
 Split = Annotated[str | None, _option("A column that holds train, test and optionally val.", None, "COL")]

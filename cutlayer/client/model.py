@@ -32,9 +32,10 @@ JOBS_IN_FLIGHT = 6
 class Model(Galleries):
     """A verified extractor on this device. `Client.model` makes one.
 
-    A sample is what the model was trained on: an image (a path, bytes, a Pillow image or an array), a text, an array, a
-    sensor window, or a table's row as a mapping. Every call that sends features raises InputError for a sample that the
-    extractor cannot take, and ServiceError when the server refuses or cannot be reached.
+    A sample is what the model was trained on: an image (a path, bytes, a Pillow image or an array), a recording (a
+    path, bytes, or samples with their rate), a text, an array, a sensor window, or a table's row as a mapping. Every
+    call that sends features raises InputError for a sample that the extractor cannot take, and ServiceError when the
+    server refuses or cannot be reached.
     """
 
     def __init__(self, loader: Loader) -> None:

@@ -37,7 +37,7 @@ def add_entries(
 
     Args:
         release: The release's folder. Publish it afterwards to serve the change.
-        data: A folder of images, a table or an .npz file, with samples of the extractor's kind.
+        data: A folder or a zip of images or recordings, a table or an .npz file, with samples of the extractor's kind.
         label: The column that names each entry.
         head: The gallery's name, where the release has several. A new name starts a new gallery.
         false_accepts: The most strangers to accept, as a share. By default the gallery's present one, or 0.01.

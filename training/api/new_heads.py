@@ -39,7 +39,7 @@ def train_head(
 
     Args:
         release: The release's folder. Its extractor stays as it is, so phones need no update.
-        data: A folder of images, a table or an .npz file, with samples of the extractor's kind.
+        data: A folder or a zip of images or recordings, a table or an .npz file, with samples of the extractor's kind.
         label: The column of the classes to predict, or the columns of the tags or numbers.
         output: Which of those the labels are. By default, numbers if they are plainly measurements.
         name: The head's name. By default, the label's.

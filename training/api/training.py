@@ -71,7 +71,7 @@ def train(
     The arguments are the options of `cutlayer train`. Those that name columns take one name or a list.
 
     Args:
-        data: A folder of images, a table or an .npz file.
+        data: A folder or a zip of images or recordings, a table or an .npz file.
         out: The folder to write the release to.
         label: The column of each task's classes. A folder of class subfolders has the one column "label".
             Tags or numbers may lie in one column or in several, and get one head.
