@@ -74,7 +74,7 @@ def serve(release: Path, samples: list[Any], out: Path) -> tuple[list[str], list
     files = isinstance(samples[0], Path)
     given = [base64.b64encode(x.read_bytes()).decode() if files else x for x in samples[:IN_BOTH_CLIENTS]]
     with devices.site(out) as site, Service(out / "service", cors_origins=site) as service:
-        service.cli("publish", release, "--name", "cut", "--accept-leak")
+        service.publish(release, "cut", accept_leak=True)
         service.start("up")
         python = [result.label for result in service.client().model("cut").predict_many(samples, timeout=600)]
         access = {"url": devices.outside(service.url), "key": service.token(), "publisher": service.publisher}
