@@ -88,4 +88,4 @@ def _calibrate(classifier: Classifier, val: Examples) -> None:
     doubt = 1 / (len(logits) + 2)
     losses = [F.cross_entropy(logits * scale, val.targets, label_smoothing=doubt) for scale in _TEMPERATURES]
     for parameter in classifier.linear.parameters():
-        parameter *= _TEMPERATURES[torch.stack(losses).argmin()]
+        parameter.mul_(_TEMPERATURES[torch.stack(losses).argmin()])

@@ -161,7 +161,7 @@ class _Training:
             if through_rest:
                 last, embedding = self.lesson.rest(student.scaling.undo(rebuilt), *batch.masks)
         loss = self._answers_loss(alone, batch, rows)
-        place_loss = F.mse_loss(*(_without_padding(x, batch.mask) for x in (rebuilt, scaled))).float()
+        place_loss = F.mse_loss(_without_padding(rebuilt, batch.mask), _without_padding(scaled, batch.mask)).float()
         if through_rest:
             loss = loss + self._answers_loss(embedding, batch, rows)
             loss = loss + _LAST_WEIGHT * unexplained(*(_without_padding(x, batch.mask) for x in (last, batch.last)))

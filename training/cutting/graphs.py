@@ -25,7 +25,7 @@ def trace(module: nn.Module, example: Sequence[Tensor]) -> fx.GraphModule:
         # A failed export prints the graph so far.
         with onnx_export.quiet(), contextlib.redirect_stderr(io.StringIO()):
             program = torch.export.export(module, tuple(example), dynamic_shapes=rows)
-            traced = program.run_decompositions({}).module(check_guards=False)
+            traced: fx.GraphModule = program.run_decompositions({}).module(check_guards=False)
     except Exception as error:  # the user's own code runs here, and may raise anything
         raise InputError(
             f"The model cannot be exported for any number of rows: {onnx_export.cause(error)} "
@@ -55,8 +55,9 @@ def _fold_batch_norm(traced: fx.GraphModule, norm: fx.Node) -> None:
     nodes = (weight, others[0] if others else None, mean, variance, scale, shift)
     if any(node is not None and node.op != "get_attr" for node in nodes):
         return
-    weight, bias, mean, variance, scale, shift = (node and stored(traced, node) for node in nodes)
-    folded = []
+    values: list[Any] = [node and stored(traced, node) for node in nodes]
+    weight, bias, mean, variance, scale, shift = values
+    folded: list[fx.Node] = []
     for value in nn.utils.fuse_conv_bn_weights(weight, bias, mean, variance, epsilon, scale, shift):
         name = f"{convolution.name}_folded_{len(folded)}"
         traced.register_parameter(name, value)

@@ -38,7 +38,7 @@ class Readout:
         gram, products = (self._gram, self._products) if pooled else before
         # Few rows need a firmer penalty.
         penalty = _RIDGE + (1 - _MEMORY) * len(gram) / len(x)
-        weights = torch.linalg.solve(gram + penalty * torch.eye(len(gram), device=x.device), products)
+        weights: Tensor = torch.linalg.solve(gram + penalty * torch.eye(len(gram), device=x.device), products)
         return 1 - (x @ weights - y).square().sum() / y.square().sum().clamp(min=1e-6)
 
 
@@ -97,6 +97,6 @@ class Adversary(nn.Module):
 def secret_values(private: Tensor, task: Tensor) -> Tensor:
     """A private label's ids as indicators, less what the task's ids already say of them. A blank of -1 gives zeros."""
     known = (private >= 0)[:, None]
-    marks = F.one_hot(private.clamp(min=0)).float() * known
-    members = F.one_hot(task).float() * known
+    marks: Tensor = F.one_hot(private.clamp(min=0)).float() * known
+    members: Tensor = F.one_hot(task).float() * known
     return (marks - members @ (members.T @ marks / members.sum(0).clamp(min=1)[:, None])) * known

@@ -94,13 +94,14 @@ class Question:
     def refitted(self, train: tuple[Tensor, Array], val: tuple[Tensor, Array], t3: float) -> "Question":
         """With its new classifier fitted further, to these embeddings of these samples."""
         assert isinstance(self.top, Classifier) and self.truth is not None
-        truth, loss = self.truth, F.cross_entropy
+        truth = self.truth
+        loss = truth.loss if isinstance(truth, VectorTask) else F.cross_entropy
         if isinstance(truth, VectorTask):
             targets = (torch.tensor(truth.truth).float() - self.top.centre.cpu()) / self.top.unit.cpu()
         else:
             targets = torch.tensor(truth)
-        examples = (Examples(embeddings.cpu(), targets[index]) for embeddings, index in (train, val))
-        top = classifiers.fit(self.top, *examples, truth.loss if isinstance(truth, VectorTask) else loss, t3)
+        learned, held_out = (Examples(embeddings.cpu(), targets[index]) for embeddings, index in (train, val))
+        top = classifiers.fit(self.top, learned, held_out, loss, t3)
         return replace(self, top=top)
 
 
