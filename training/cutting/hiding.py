@@ -96,7 +96,8 @@ class Adversary(nn.Module):
 
 def secret_values(private: Tensor, task: Tensor) -> Tensor:
     """A private label's ids as indicators, less what the task's ids already say of them. A blank of -1 gives zeros."""
-    known = (private >= 0)[:, None]
+    known: Tensor = (private >= 0)[:, None]
     marks: Tensor = F.one_hot(private.clamp(min=0)).float() * known
     members: Tensor = F.one_hot(task).float() * known
-    return (marks - members @ (members.T @ marks / members.sum(0).clamp(min=1)[:, None])) * known
+    usual = members.T @ marks / members.sum(0).clamp(min=1)[:, None]
+    return (marks - members @ usual) * known
