@@ -1,6 +1,5 @@
 """Runs the unsplit model on the samples once, and keeps what training needs of it."""
 
-import functools
 import math
 import tempfile
 from collections.abc import Iterable
@@ -13,9 +12,9 @@ from torch import Tensor
 
 from cutlayer.errors import InputError
 from cutlayer.training.cutting.places import Halves
+from cutlayer.training.fit import precision
 
 _SMALLEST_CROP = 0.7
-_FAST_IN_16_BITS = ("avx512_bf16", "amx_bf16")
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Activations:
         def gather(x: Tensor) -> Tensor:
             # Grids are stored with their channels last, and are copied fastest as they lie.
             some = x.movedim(1, -1).index_select(0, rows).movedim(-1, 1) if x.ndim == 4 else x.index_select(0, rows)
-            return some.to(device, quick_type(device) if x.dtype == torch.bfloat16 else x.dtype)
+            return some.to(device, precision.quick_type(device) if x.dtype == torch.bfloat16 else x.dtype)
 
         return Activations(*map(gather, self.tensors))
 
@@ -61,20 +60,6 @@ class Activations:
 
 def for_convolutions(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
-
-
-@functools.cache
-def quick_type(device: torch.device) -> torch.dtype:
-    """bfloat16 is twice as quick as float32 on a processor that has it, and many times slower on one that has not."""
-    if device.type == "cuda":
-        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        has_bfloat16 = any(map(torch.cpu.get_capabilities().get, _FAST_IN_16_BITS))
-    return torch.bfloat16 if has_bfloat16 else torch.float32
-
-
-def quickly(device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=quick_type(device) == torch.bfloat16)
 
 
 def record(
@@ -101,7 +86,7 @@ def record(
 @torch.no_grad()
 def run(halves: Halves, batch: list[Tensor], device: torch.device) -> Activations:
     x, *mask = (for_convolutions(tensor.to(device)) for tensor in batch)
-    with quickly(device):
+    with precision.quickly(device):
         place = halves.front(x, *mask)
         last, embedding = halves.rest(place, *mask)
     if not embedding.isfinite().all():

@@ -15,11 +15,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cutlayer.training import progress
-from cutlayer.training.cutting import activations, codec, graphs, hiding
+from cutlayer.training.cutting import codec, graphs, hiding
 from cutlayer.training.cutting.activations import Activations
 from cutlayer.training.cutting.codec import Layout
 from cutlayer.training.cutting.goals import Goal, unexplained
-from cutlayer.training.fit import contrastive
+from cutlayer.training.fit import contrastive, precision
 from cutlayer.training.fit.optimizer import Optimizer
 from cutlayer.training.options import Rule
 
@@ -101,7 +101,7 @@ class Student(nn.Module):
         self.eval()
         for some in rows.split(BATCH):
             batch = samples.take(some, device)
-            with activations.quickly(device):
+            with precision.quickly(device):
                 scaled = self.scaling(batch.place)
                 if rest is None:
                     found.append(self.alone(scaled, batch.mask))
@@ -134,9 +134,7 @@ class _Training:
     def run(self, steps: int) -> Outcome:
         matching, choosing = math.ceil(_MATCHING * steps), math.ceil(_CHOOSING * steps)
         parameters, matrices = list(self.student.parameters()), self.student.matrices()
-        optimizer = Optimizer(
-            parameters, _RATE, matching + steps, _DECAY, matrices, activations.quick_type(self.device)
-        )
+        optimizer = Optimizer(parameters, _RATE, matching + steps, _DECAY, matrices, precision.quick_type(self.device))
         batches = _batches(len(self.lesson.train))
         for _ in progress.track(range(matching), "Matching the layer", matching):
             self._step(optimizer, next(batches), through_rest=False)
@@ -153,7 +151,7 @@ class _Training:
 
     def _step(self, optimizer: Optimizer, rows: Tensor, through_rest: bool) -> None:
         student, batch = self.student.train(), self.lesson.train.take(rows, self.device)
-        with activations.quickly(self.device):
+        with precision.quickly(self.device):
             scaled = student.scaling(batch.place)
             codes = student.codes(scaled, batch.mask)
             rebuilt = student.decoder(self._shortened(codes))

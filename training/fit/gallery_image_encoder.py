@@ -15,7 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from cutlayer.formats.features import Array
 from cutlayer.formats.inputs import Input
 from cutlayer.training import progress
-from cutlayer.training.fit import contrastive
+from cutlayer.training.fit import contrastive, precision
 from cutlayer.training.fit.encoder import Encoder, embed
 from cutlayer.training.fit.optimizer import Optimizer
 from cutlayer.training.fit.targets import Targets
@@ -54,12 +54,12 @@ def fit(spec: Input, train: Array, held_out: Array, targets: Targets, epochs: in
     centres = nn.Parameter(0.05 * torch.randn(class_count, pose_count, _WIDTH).to(device))
     matrices = [p for p in body.parameters() if p.ndim > 1 and p[0].numel() > 32]
     optimizer = Optimizer([*body.parameters(), centres], 6e-3, steps, decay=0.05, matrices=matrices)
-    jitter, in_16_bits = networks.JitterImage(), _has_fast_16_bits(device)
+    jitter = networks.JitterImage()
     body.train()
     for batch in progress.track(_pairs(targets, steps), "Training the encoder", steps):
         poses = torch.randint(pose_count, (_PAIRS,)).repeat(2).to(device)
         images = jitter(_posed(front(torch.from_numpy(train[batch.numpy()]).to(device)), poses))
-        with torch.autocast("cpu", torch.bfloat16, enabled=in_16_bits):
+        with precision.quickly(device):
             embeddings = body(images)
         optimizer.step(_loss(F.normalize(embeddings.float()), centres, classes[batch], poses))
     module = nn.Sequential(front, body)
@@ -95,11 +95,6 @@ def _affordable_steps(body: nn.Module, two_images: Tensor, steps_per_epoch: floa
         body.eval()(two_images)
     affordable = _FLOPS / (3 * _PAIRS * counter.get_total_flops())
     return round(max(_FEWEST_STEPS, min(_EPOCHS * steps_per_epoch, affordable, _MOST_STEPS)))
-
-
-def _has_fast_16_bits(device: torch.device) -> bool:
-    """bfloat16 halves the time on processors that have it, and is far slower on the others."""
-    return device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 
 
 def _pairs(targets: Targets, steps: int) -> Iterator[Tensor]:
