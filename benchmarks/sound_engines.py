@@ -1,6 +1,6 @@
 """Asks Python, Chromium, Firefox and WebKit about the same spoken digits, through the running service.
 
-Prints the last table in docs/sound.md. The releases come from `cutlayer train` or `cutlayer cut` on those digits.
+Prints the last figure in docs/sound.md. The releases come from `cutlayer train` or `cutlayer cut` on those digits.
 """
 
 import argparse
