@@ -22,6 +22,8 @@ class Columns(msgspec.Struct, frozen=True):
     window: int | None = None
     stride: int | None = None
     recording: list[str] = []
+    # The column that names entries to enrol. Its spellings are never merged, because two may be two people's ids.
+    identity: str | None = None
 
     def __post_init__(self) -> None:
         if (self.window is not None and self.window < 2) or (self.stride is not None and self.stride < 1):

@@ -38,7 +38,8 @@ def enroll(
     model = Client().model(name)
     spec = model.extractor.input
     window = spec.length if isinstance(spec, WindowInput) and recording else None
-    dataset = readers.read(data, Columns([label], inputs=input or [], window=window, recording=recording or []), spec)
+    columns = Columns([label], inputs=input or [], window=window, recording=recording or [], identity=label)
+    dataset = readers.read(data, columns, spec)
     labels = dataset.labels(label)
     if long := next((each for each in labels.names if len(each) > MAX_LABEL_LENGTH), None):
         raise InputError(f'A label may have {MAX_LABEL_LENGTH} characters, and "{long[:40]}…" has {len(long):,}.')

@@ -52,7 +52,7 @@ def add_entries(
     """
     _check_rates(false_accepts, recall)
     opened = Release.open(release)
-    dataset = _read(opened, data, label)
+    dataset = _read(opened, data, label, to_enrol=True)
     name = head or (_only_gallery(opened).name if _galleries(opened) else dataset.columns.labels[0])
     before = next((spec for spec in opened.index.heads if spec.name == name), None)
     known = Enrolled.of(opened, before) if before else None
@@ -151,8 +151,9 @@ def _check_rates(false_accepts: float | None, recall: float | None) -> None:
         raise InputError("--false-accepts and --recall each set the threshold. Give only one.")
 
 
-def _read(release: Release, data: str | Path, label: str) -> Dataset:
-    dataset = readers.read(data, provenance.reading(release, label), Bundle.read(release.bundle()).manifest.input)
+def _read(release: Release, data: str | Path, label: str, to_enrol: bool = False) -> Dataset:
+    columns = msgspec.structs.replace(provenance.reading(release, label), identity=label if to_enrol else None)
+    dataset = readers.read(data, columns, Bundle.read(release.bundle()).manifest.input)
     progress.say(*summary.describe(dataset))
     return dataset
 

@@ -58,7 +58,7 @@ class Dataset:
 
     def labels(self, column: str, required: bool = True) -> Labels:
         """A column as classes. With `required`, a sample without one is an error."""
-        found = labels.read(self.table, column)
+        found = labels.read(self.table, column, as_written=column == self.columns.identity)
         if required and (found.ids < 0).any():
             row = int(found.ids.argmin())
             cell = self.table.texts(column)[row]

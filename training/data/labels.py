@@ -39,15 +39,16 @@ def key(name: str) -> str:
     return folded.removesuffix(".") or folded
 
 
-def read(table: Table, column: str) -> Labels:
-    values = _values(table, column)
+def read(table: Table, column: str, as_written: bool = False) -> Labels:
+    """With `as_written`, values that look different are different classes."""
+    values = _values(table, column, as_written)
     counts = Counter(values)
     if garbled := next(filter(_SURROGATE.search, counts), None):
         shown = _SURROGATE.sub("?", garbled)
         raise InputError(f'The class "{shown}" of "{column}" has a name that is not UTF-8. Rename it.')
     missing = _missing(counts)
     present = Counter({value: count for value, count in counts.items() if value not in missing})
-    spellings, notes = merge(present)
+    spellings, notes = _keep_apart(present) if as_written else merge(present)
 
     names = sorted(set(spellings.values()), key=lambda name: (len(name) if name.isdecimal() else np.inf, name))
     positions = {name: i for i, name in enumerate(names)}
@@ -60,7 +61,7 @@ def read(table: Table, column: str) -> Labels:
     return Labels(names, np.fromiter((ids.get(value, -1) for value in values), np.int64, len(values)), notes)
 
 
-def _values(table: Table, column: str) -> list[str]:
+def _values(table: Table, column: str, as_written: bool) -> list[str]:
     cells = table[column]
     if cells.ndim != 1:
         raise InputError(f'"{column}" must hold one value per sample, but its shape is {list(cells.shape)}.')
@@ -68,7 +69,7 @@ def _values(table: Table, column: str) -> list[str]:
     if cells.dtype in (np.float16, np.float32):
         # As a Python float, a float32's 0.1 would be named 0.10000000149011612.
         cells = cells.astype(str).astype(float)
-    elif table.is_text(column):
+    elif table.is_text(column) and not as_written:
         try:
             numbers = table.parse(column)
         except AmbiguousNumber:
@@ -124,6 +125,16 @@ def merge(counts: Counter[str]) -> tuple[dict[str, str], list[str]]:
     if apart:
         notes.append(f"kept {listed(apart, 5)} apart as classes")
     return spellings, notes
+
+
+def _keep_apart(counts: Counter[str]) -> tuple[dict[str, str], list[str]]:
+    """As `merge`, but only a note tells of the spellings that it would have merged."""
+    spellings = {value: _cleaned(value) for value in counts}
+    groups = defaultdict(list)
+    for name in sorted(set(spellings.values())):
+        groups[key(name)].append(f'"{name}"')
+    alike = [" and ".join(names) for names in groups.values() if len(names) > 1]
+    return spellings, [f"kept {listed(alike, 5)} apart; spell them alike if they are one label"] if alike else []
 
 
 def _cleaned(name: str) -> str:

@@ -20,9 +20,10 @@ def cut(signal: Array, channels: list[str], table: Table, columns: Columns, spec
     length = columns.window
     stride = columns.stride or length // 2
     order = np.arange(len(signal))
+    classes = {name: labels.read(table, name, as_written=name == columns.identity).ids for name in columns.named}
     if columns.recording:
         # The rows of several recordings may be interleaved.
-        ids = joint([labels.read(table, name).ids for name in columns.recording])
+        ids = joint([classes[name] for name in columns.recording])
         order = np.argsort(np.unique(ids, return_index=True)[1][ids], kind="stable")
         signal = signal[order]
     others = [name for name in table.columns if name not in channels]
@@ -30,7 +31,7 @@ def cut(signal: Array, channels: list[str], table: Table, columns: Columns, spec
     guessed = [] if spec or columns.inputs else [name for name in channels if name in table]
     suspects = [name for name in (*others, *guessed) if name not in (*columns.named, *columns.ignore)]
     recordings.refuse_interleaved(table, suspects, signal, order)
-    breaks = {name: np.diff(labels.read(table, name).ids[order]) != 0 for name in columns.named}
+    breaks = {name: np.diff(classes[name][order]) != 0 for name in columns.named}
     breaks |= recordings.find_breaks(table, [name for name in others if name not in breaks], order, length)
     found = recordings.divide(table, breaks, len(signal), length, stride)
     first = np.concatenate(found.starts)

@@ -56,7 +56,8 @@ def _classes(dataset: Dataset, column: str) -> str:
     labels = dataset.labels(column)
     counts = np.bincount(labels.ids, minlength=len(labels.names))
     entries = [f"{name} ({count:,})" for name, count in zip(labels.names, counts.tolist(), strict=True)]
-    line = f'"{column}" has {len(entries):,} classes: {", ".join(entries[:_MOST_CLASSES])}'
+    classes = "1 class" if len(entries) == 1 else f"{len(entries):,} classes"
+    line = f'"{column}" has {classes}: {", ".join(entries[:_MOST_CLASSES])}'
     rest = counts[_MOST_CLASSES:]
     if not len(rest):
         return f"{line}."

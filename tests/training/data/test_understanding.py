@@ -202,3 +202,17 @@ def test_a_rare_class_is_tested_if_it_can_be_and_named_if_not(tmp_path):
     parts = splits.split(data, [data.labels("y").ids], data.fingerprints(), 0)
     assert (set(y[parts.train]), set(y[parts.test])) == (set("abcde"), set("abcd"))
     assert summary.describe_split(data, parts)[-1] == 'The test samples lack these classes of "y": e.'
+
+
+def test_the_names_of_entries_stay_as_written_and_no_window_holds_two_peoples_rows(tmp_path):
+    signal = np.random.default_rng(0).normal(size=(60, 2))
+    people = ["ann"] * 30 + ["Ann"] * 30
+    path = table(tmp_path, "who,x,y", [f"{who},{x},{y}" for who, (x, y) in zip(people, signal, strict=True)])
+    data = readers.read(path, Columns(["who"], window=20, stride=20, identity="who"))
+    assert classes(data) == ["ann", "Ann"]
+    assert 'kept "Ann" and "ann" apart' in said(data)
+
+
+def test_the_name_of_an_entry_is_one_in_either_unicode_form(tmp_path):
+    data = readers.read(pictures(tmp_path, "café/1.png", f"{NFD}/2.png"), Columns(["label"], identity="label"))
+    assert '"label" has 1 class: café (2).' in said(data)
