@@ -47,7 +47,7 @@ class EnrollOptionsSchema(_GallerySchema):
         _require_one_of(data, *(name for name in ("label", "labels") if name in self.fields))
 
 
-class EnrollmentSchema(EnrollOptionsSchema):
+class EnrollRequestSchema(EnrollOptionsSchema):
     labels = Labels()
     features = Rows()
 

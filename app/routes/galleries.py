@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from cutlayer.app.auth import Caller, caller
 from cutlayer.app.gallery_access import place_to_change, require_live_galleries
-from cutlayer.app.gallery_schemas import EnrollmentSchema, EnrollOptionsSchema, ForgetSchema, ListSchema
+from cutlayer.app.gallery_schemas import EnrollOptionsSchema, EnrollRequestSchema, ForgetSchema, ListSchema
 from cutlayer.app.messages import answer, content, load, route
 from cutlayer.app.problems import Problem
 from cutlayer.app.routes import models
@@ -25,7 +25,8 @@ from cutlayer.service.redis import keyspace
 from cutlayer.service.settings import Settings
 
 routes = Blueprint("galleries", __name__, url_prefix="/v1")
-_enrollment, _enroll_options, _list, _forget = EnrollmentSchema(), EnrollOptionsSchema(), ListSchema(), ForgetSchema()
+_enroll_request, _enroll_options = EnrollRequestSchema(), EnrollOptionsSchema()
+_list, _forget = ListSchema(), ForgetSchema()
 
 ENTRIES = "/models/<name>/galleries/<gallery>/entries"
 PURPOSE = "A live gallery"
@@ -39,7 +40,7 @@ ENROLL_PARAMETERS = [
 ENROLL_BODY = {
     "required": True,
     "content": {
-        "application/json": {"schema": EnrollmentSchema},
+        "application/json": {"schema": EnrollRequestSchema},
         "application/octet-stream": {"schema": {"type": "string", "format": "binary"}},
     },
 }
@@ -58,7 +59,7 @@ def enroll(name: str, gallery: str) -> Response:
     """Enrol rows of features"""
     who, shared = caller(), state()
     model = models.find(shared, who, name)
-    options, features = read_rows(shared, who, request.environ, _enrollment, _query_options)
+    options, features = read_rows(shared, who, request.environ, _enroll_request, _query_options)
     place = place_to_change(who, name, gallery, options)
     version = version_for(model, options["extractor"])
     require_live_galleries(shared, version)

@@ -16,6 +16,13 @@ from cutlayer.formats.outputs import Result
 Answer = TypeVar("Answer")
 
 
+class Verification(Result, frozen=True, gc=False):
+    """A result that is true only if it matched, so that `if model.verify(...)` lets no stranger in."""
+
+    def __bool__(self) -> bool:
+        return bool(self.match)
+
+
 class Galleries(abc.ABC):
     """The part of `Model` that is about live galleries.
 
@@ -70,7 +77,7 @@ class Galleries(abc.ABC):
 
     def verify(
         self, sample: Any, *, label: str, gallery: str = OWN, subject: str | None = None, timeout: float | None = None
-    ) -> Result:
+    ) -> Verification:
         """Compare a sample with one label's entries only. A label that has none is no match.
 
         Args:
@@ -81,7 +88,7 @@ class Galleries(abc.ABC):
             timeout: The most seconds to wait. By default, the client's.
 
         Returns:
-            A result whose `match` says whether the claim holds.
+            A result whose `match` says whether the claim holds. As a condition, it is true only then.
 
         Raises:
             JobError: The job ended without a result.
@@ -90,7 +97,8 @@ class Galleries(abc.ABC):
         # Without either, the job would be a search, and a match with anything would pass for the claim.
         if label is None or gallery is None:
             raise InputError("verify needs the label that is claimed, and its gallery.")
-        return self._results([sample], {"gallery": gallery, "label": label, "subject": subject}, timeout)[0]
+        (result,) = self._results([sample], {"gallery": gallery, "label": label, "subject": subject}, timeout)
+        return Verification(**msgspec.structs.asdict(result))
 
     def entries(self, *, gallery: str = OWN, label: str | None = None, subject: str | None = None) -> list[Entry]:
         """List a gallery's entries, from every extractor.

@@ -303,3 +303,27 @@ def test_the_command_fills_a_gallery_and_adds_nothing_the_second_time(service, t
     backend.enroll(views(10)[:1], label="mug", gallery=name)
     assert service.cli(*words, **access) == {"gallery": name, "labels": 2, "entries": 5, "repeats": 1}
     assert backend.predict(thing(11), gallery=name).label == "cup"
+
+
+def test_the_command_enrols_labels_as_written_so_that_each_verifies_and_is_forgotten_alone(service, tmp_path, name):
+    np.savez(tmp_path / "data.npz", x=np.concatenate([views(10), views(11)]), label=["aB3xQ"] * 3 + ["Ab3Xq"] * 3)
+    access = {"CUTLAYER_KEY": service.key, "CUTLAYER_PUBLISHER": service.publisher}
+    service.cli("gallery", "enroll", "things", tmp_path / "data.npz", "--gallery", name, "--json", **access)
+    backend = service.client().model("things")
+    assert [backend.verify(thing(each), label="aB3xQ", gallery=name).match for each in (10, 11)] == [True, False]
+    assert backend.forget(label="Ab3Xq", gallery=name) == 3
+
+
+def test_a_verification_is_true_only_if_it_matched(service):
+    model = phone(service, enroll=True)
+    model.enroll(views(10), label="mug")
+    assert model.verify(thing(10), label="mug")
+    assert not model.verify(thing(11), label="mug")
+    assert not model.verify(thing(10), label="nobody")
+
+
+def test_the_api_describes_an_enrolment_and_its_answer_under_their_own_names(service):
+    schemas = service.call("GET", "/openapi.json").json()["components"]["schemas"]
+    assert "features" in schemas["EnrollRequest"]["properties"]
+    assert "ids" in schemas["Enrollment"]["properties"]
+    assert "Multiple schemas" not in service.log.read_text()

@@ -1,5 +1,7 @@
 """The two error rates that a gallery of some size is expected to have, as figures and in words."""
 
+import itertools
+
 import msgspec
 
 from cutlayer.formats.release import HeadSpec
@@ -70,8 +72,8 @@ def describe(head: HeadSpec, with_examples: bool = False) -> list[str]:
         *(f"A gallery of {_labels(each)} with {_EXAMPLE_ENTRIES} entries a label {each}." for each in others),
         f'Gallery "{head.name}", of {_labels(own)}, {own}.',
     ]
-    if unsure := [errors for errors in (own, *others) if not errors.enough_classes]:
-        smallest = min(unsure, key=lambda errors: errors.labels)
+    if not all(errors.enough_classes for errors in (own, *others)):
+        smallest = _smallest_unsure(calibration)
         sentences.append(
             f"The data is too small to tell the strangers' rate at {_labels(smallest)} or more, which takes "
             f"{smallest.classes_needed:,} classes. There the threshold is a cautious estimate, which refuses more "
@@ -80,6 +82,12 @@ def describe(head: HeadSpec, with_examples: bool = False) -> list[str]:
     if own.owners_accepted.measured < 0.5:
         sentences.append("Where a false match costs little, a higher --false-accepts lets more owners in.")
     return sentences
+
+
+def _smallest_unsure(calibration: Calibration) -> Errors:
+    """The errors of the smallest gallery whose false matches are too rare for the measured classes to show."""
+    labels = next(n for n in itertools.count(1) if calibration.classes_needed({1: n}) > calibration.classes)
+    return expected(calibration, {_EXAMPLE_ENTRIES: labels})
 
 
 def _labels(errors: Errors) -> str:

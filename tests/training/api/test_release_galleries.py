@@ -61,7 +61,8 @@ def test_training_prints_both_rates_and_says_where_the_data_is_too_small(origina
     folder, printed = original
     assert "measured on 20 classes that did not train the extractor" in printed
     assert printed.count("of strangers and") == 4
-    assert "too small to tell the strangers' rate at 10 labels" in printed
+    # 20 classes make 190 pairs, and 1% shared between two labels is one pair in 200.
+    assert "too small to tell the strangers' rate at 2 labels or more, which takes 21 classes" in printed
     assert json.loads((folder / "release" / "report.json").read_bytes())["accuracy"] > 0.95
 
 
@@ -91,6 +92,13 @@ def test_a_shared_gallery_enrols_and_forgets_and_refuses_the_strangers_that_it_s
     assert Release.open(release).index.extractor == extractor
     with pytest.raises(InputError, match='no label "item 100"'):
         remove_entries(release, ["item 100"])
+
+
+@pytest.mark.parametrize("names", [["aB3xQ", "Ab3Xq", "Ann", "Ann."], ["555 123", "555123", "1 234,5", "7"]])
+def test_people_whose_names_are_spelt_alike_are_enrolled_apart(release, tmp_path, names):
+    np.savez(tmp_path / "new.npz", x=CENTRES[100:104], item=names)
+    assert sorted(add_entries(release, tmp_path / "new.npz", label="item", head="staff").labels) == sorted(names)
+    assert answers(release, "staff", tmp_path / "new.npz").tolist() == names
 
 
 def test_a_chosen_recall_or_false_accept_rate_holds_and_lasts(release, strangers, tmp_path):
