@@ -91,7 +91,8 @@ class Adversary(nn.Module):
         x = x.reshape(len(x), -1, x.shape[-1])
         run = _PATCH**2 if height * width > 1 else min(x.shape[-1], 256)
         x = F.adaptive_avg_pool1d(x, height * width * run).unflatten(2, (height, width, run))
-        return x.movedim(-1, 2).flatten(1, 2)
+        runs: Tensor = x.movedim(-1, 2).flatten(1, 2)
+        return runs
 
 
 def secret_values(private: Tensor, task: Tensor) -> Tensor:
