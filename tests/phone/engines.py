@@ -10,7 +10,7 @@ from PIL import Image
 from cutlayer.formats.release import Release
 from tests.phone import kinds, webdriver
 from tests.phone.devices import CLIP, LABELS, PIXELS, local
-from tests.support.service import ROOT
+from tests.support.service import ROOT, until
 
 CUT = ("digits", "sound")
 MODELS = [*kinds.NAMES, *(f"cut-{name}" for name in CUT)]
@@ -27,6 +27,8 @@ def engine(request, built):
 @pytest.fixture
 def app(engine, site):
     engine.goto(local(site))
+    # On a busy machine, WebKit's driver can return before the page's module has run.
+    until(lambda: engine.evaluate("() => 'cutlayer' in window"))
     return engine
 
 
