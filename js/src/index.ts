@@ -13,7 +13,7 @@ export type {
 export type { Sound } from "./inputs/audio.js";
 export type { Sample } from "./inputs/feeds.js";
 export type { Pixels } from "./inputs/image.js";
-export type { Job, JobDocument } from "./job.js";
+export type { Feedback, Job, JobDocument } from "./job.js";
 export type { JobFilter, JobSummary } from "./job_list.js";
 export type { FeatureSpec, Input } from "./manifest.js";
 export type { Model, PredictOptions, SubmitOptions } from "./model.js";

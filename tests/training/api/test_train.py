@@ -98,7 +98,7 @@ def test_threads_are_told_to_sleep_before_torch_loads(set_by_user, policy, tmp_p
     [
         ({}, {"label": "lable"}, 'blobs.npz has no column "lable". Its columns are: y, secret.'),
         ({"y": np.zeros(600)}, {}, "only one class"),
-        ({"y": np.arange(600)}, {}, "not an id"),
+        ({"y": np.arange(600)}, {}, "An id cannot be a label"),
         ({"y": np.zeros(599)}, {}, "holds 600 samples"),
         ({"x": np.full((600, 2), np.nan)}, {}, "Sample 0 .* NaN"),
         ({"part": np.full(600, "holdout")}, {"split": "part"}, 'holds "holdout"'),
