@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cutlayer.device.inputs.rows import MISSING, NULL_MARKERS, fold
+from cutlayer.device.inputs.tables.numerals import is_number
 from cutlayer.device.inputs.tables.table import Table
 from cutlayer.device.inputs.wording import listed
 from cutlayer.errors import InputError
@@ -20,6 +21,9 @@ _WEAK_SEPARATORS = ("+", "/", " ")
 # A list as JSON, Python or numpy writes it, and the quoted items in one.
 _LIST = re.compile(r"[\[({](.*)[\])}]", re.DOTALL)
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"' r"|'((?:[^'\\]|\\.)*)'")
+# What may stand before and after a number, such as a currency or a unit.
+_UNITS = re.compile(r"^[^\d,;|\n]+|(?<=\d)[^\d,;|\n]+$")
+_ID = re.compile(r"0|[1-9][0-9]*")
 _YES = frozenset({"1", "true", "yes", "y", "t", "x", "✓", "✔"})
 _NO = frozenset({"0", "false", "no", "n", "f"})
 _CELLS_TO_GLANCE_AT = 2000
@@ -55,6 +59,7 @@ def numbers(table: Table, columns: list[str]) -> Vectors:
     table = table.with_inputs([*table.inputs, *columns])
     names, parts = [], []
     for column in columns:
+        _check_plain_numbers(table, column)
         values = table.numbers(column).reshape(table.row_count, -1)
         if len(missing := np.flatnonzero(~np.isfinite(values).all(axis=1))):
             raise InputError(f'{table.place(int(missing[0]))}: "{column}" has no number. Fill it or drop the row.')
@@ -86,8 +91,33 @@ def looks_like_lists(table: Table, column: str) -> bool:
     if not table.is_text(column):
         return False
     cells = set(table.top(column, _CELLS_TO_GLANCE_AT))
-    lists = _split(cells, weak=False).values()
-    return any(len(parts) > 1 for parts in lists) and len({tag for parts in lists for tag in parts}) < len(cells)
+    lists = _split(cells, weak=False)
+    several = [cell for cell, parts in lists.items() if len(parts) > 1]
+    # A comma is also a decimal mark, and a mark of thousands.
+    quantities = sum(is_number(_UNITS.sub("", cell.strip())) for cell in several if not _LIST.fullmatch(cell.strip()))
+    if quantities > len(several) / 2 and not _could_be_ids(list(lists.values())):
+        return False
+    return bool(several) and len({tag for parts in lists.values() for tag in parts}) < len(cells)
+
+
+def _could_be_ids(lists: list[list[str]]) -> bool:
+    """Whether cells such as 3,17 could list numbered tags. Those do not repeat in a cell, and come in any place."""
+    several = [parts for parts in lists if len(parts) > 1]
+    if not all(len(set(parts)) == len(parts) and all(map(_ID.fullmatch, parts)) for parts in several):
+        return False
+    firsts = {parts[0] for parts in lists if parts}
+    return sum(parts[1] in firsts for parts in several) > len(several) / 2
+
+
+def _check_plain_numbers(table: Table, column: str) -> None:
+    """An input's bad cell may be emptied, but a label's may not, so it needs advice of its own."""
+    if table.is_text(column) and (unreadable := table.parse(column).unreadable).any():
+        table.check_cells(column)
+        row = int(unreadable.argmax())
+        raise InputError(
+            f'{table.place(row)}: column "{column}" holds "{table.texts(column)[row]}", which is not a plain number. '
+            "Write each number without a unit, or drop the row."
+        )
 
 
 def _names(column: str, count: int) -> list[str]:

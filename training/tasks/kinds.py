@@ -64,8 +64,15 @@ def _suggested(data: Dataset, column: str) -> Output:
         return "tags"
     if vector_labels.looks_like_lists(data.table, column):
         labels = data.labels(column, required=False)
+        if (labels.ids >= 0).all() and len(labels.names) <= len(data) / 2:
+            return "class"
+        if all(map(is_number, labels.names)):
+            raise InputError(
+                f'The commas in "{column}" could lie between numbered tags, or inside numbers. '
+                "Pass --output tags or --output numbers."
+            )
         # These would be refused as classes.
-        return "tags" if (labels.ids < 0).any() or len(labels.names) > len(data) / 2 else "class"
+        return "tags"
     try:
         numbers = data.table.parse(column)
     except AmbiguousNumber:

@@ -117,6 +117,8 @@ def test_classes_stay_classes_with_a_hint_where_they_might_not_be(tmp_path, cell
         ({"y": np.arange(60) / 7, "z": ["a", "b"] * 30}, None, '"z" like one for --output class'),
         ({"y": [1.5, None, 2.5]}, "numbers", 'line 3: "y" has no number'),
         ({"y": ["1.5", "2", "tall"]}, "numbers", 'line 4: column "y" holds "tall"'),
+        ({"y": ["1.5 €", "2 €"]}, "numbers", "without a unit, or drop the row"),
+        ({"y": [f"{a},{b}" for a in range(1, 9) for b in range(1, a)]}, None, "--output tags or --output numbers"),
         ({"y": [2.5] * 4}, "numbers", "nothing to learn"),
         ({"a": [1, 0, None], "b": [1, 0, 1]}, "tags", 'line 4: "a" is empty'),
         ({"a": [1, 0, 1], "b": [1, 0, 2]}, "tags", 'line 4: "b" holds "2"'),
@@ -127,3 +129,29 @@ def test_classes_stay_classes_with_a_hint_where_they_might_not_be(tmp_path, cell
 def test_what_is_unclear_or_unusable_gets_a_message(tmp_path, columns, output, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, columns, output)
+
+
+def german(value):
+    return f"{value:,.2f}".translate(str.maketrans(",.", ".,"))
+
+
+@pytest.mark.parametrize("write", [german, lambda value: f"{value / 10:.1f}".replace(".", ",").removesuffix(",0")])
+def test_many_numbers_with_commas_are_not_taken_for_tags(tmp_path, write):
+    cells = [write(value) for value in np.random.default_rng(0).uniform(600, 1400, 700)]
+    task, _ = read(tmp_path, {"rent": cells}, separator=";")
+    assert task.output == "numbers"
+    assert task.truth[:, 0].tolist() == [float(cell.replace(".", "").replace(",", ".")) for cell in cells]
+
+
+@pytest.mark.parametrize("write", [lambda value: f"{german(value)} €", "${:,.0f}".format, "{:,.0f}".format])
+def test_prices_that_cannot_be_read_are_not_taken_for_tags(tmp_path, write):
+    task, lines = read(tmp_path, {"rent": [write(value) for value in np.arange(1000, 4000, 4)]}, separator=";")
+    assert task is None
+    assert not any("tags" in line for line in lines)
+
+
+@pytest.mark.parametrize("write", [",".join, lambda ids: f"[{','.join(ids)}]"])
+def test_lists_of_numbered_tags_are_still_tags(tmp_path, write):
+    rng = np.random.default_rng(0)
+    cells = [write(np.flatnonzero(row).astype(str)) for row in rng.random((200, 20)) < 0.1]
+    assert len(read(tmp_path, {"y": cells})[0].names) == 20
