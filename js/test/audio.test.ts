@@ -64,3 +64,13 @@ test("samples whose rate or scale would be a guess are refused", async () => {
   await assert.rejects(clip(SPEC, { samples: [x, x.subarray(1)], rate: 8000 }), /equal length/);
   await assert.rejects(clip(SPEC, { samples: new Float32Array(601_000), rate: 1000 }), /10 minutes/);
 });
+
+test("a WAV file whose sizes were never filled in is read to its end", async () => {
+  const [{ input, file: text }] = cases("sounds");
+  const file = Buffer.from(text, "base64");
+  const expected = (await clip(input, file)).data;
+  for (const size of [0, 0xffff_ffff]) {
+    for (const at of [4, file.indexOf("data") + 4]) file.writeUInt32LE(size, at);
+    assert.deepEqual((await clip(input, file)).data, expected);
+  }
+});

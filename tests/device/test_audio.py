@@ -95,3 +95,10 @@ def test_a_damaged_file_gives_a_clip_or_an_input_error(form, size, position, byt
     with contextlib.suppress(InputError):
         clip = audio.clip(SPEC, bytes(file[:size]))
         assert clip.shape == (SPEC.length,) and np.isfinite(clip).all()
+
+
+@pytest.mark.parametrize("size", [bytes(4), b"\xff" * 4])
+def test_a_wav_file_whose_sizes_were_never_filled_in_is_read_to_its_end(size):
+    file = saved(chirp(), 16_000)
+    unfinished = file[:4] + size + file[8:40] + size + file[44:]
+    np.testing.assert_array_equal(audio.clip(SPEC, unfinished), audio.clip(SPEC, file))

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -19,6 +19,7 @@ RATES = range(1000, 384_001)
 _MOST_SECONDS = 600
 _MOST_VALUES = 1 << 27
 _MOST_CHANNELS = 64
+_MOST_HEADER_BYTES = 8192
 # A lossy codec overshoots a little. Whole numbers that were only cast to floats are far beyond this.
 _LARGEST_SAMPLE = 16
 # Channels whose mean keeps less of the first one's power than this are wired in opposite phase.
@@ -75,7 +76,7 @@ def _decode(sample: str | os.PathLike[str] | bytes) -> tuple[Array, int]:
     try:
         # Given a name, the library would not say why a file does not open.
         source = io.BytesIO(sample) if isinstance(sample, bytes) else Path(sample).open("rb")  # noqa: SIM115
-        with source, soundfile.SoundFile(source) as file:
+        with source, soundfile.SoundFile(_with_size(source)) as file:
             _check_size(sample, file.frames, file.channels, file.samplerate)
             return file.read(file.frames, "float32", always_2d=True), file.samplerate
     except OSError as error:
@@ -85,6 +86,21 @@ def _decode(sample: str | os.PathLike[str] | bytes) -> tuple[Array, int]:
             f"{_name(sample)} cannot be read as sound: it is damaged, or not WAV, FLAC, Ogg or MP3. "
             "Convert it to one of those."
         ) from None
+
+
+def _with_size(source: BinaryIO) -> BinaryIO:
+    """A recorder that streams a WAV file, or is cut off, may leave the size of its samples at 0. They end with it."""
+    start = source.read(_MOST_HEADER_BYTES)
+    source.seek(0)
+    at = start.find(b"data", 12) + 4
+    if not (start.startswith(b"RIFF") and at > 12 and start[at : at + 4] == bytes(4)):
+        return source
+    # With more bytes than these, a file of any type of sample is refused as too long.
+    whole = io.BytesIO(source.read(8 * _MOST_VALUES + 2 * _MOST_HEADER_BYTES))
+    whole.seek(at)
+    whole.write(b"\xff" * 4)
+    whole.seek(0)
+    return whole
 
 
 def _from_pair(sample: Any) -> tuple[Array, int]:

@@ -77,12 +77,12 @@ function wav(file: Uint8Array): Sound {
   return { samples, rate: header.getUint32(4, true) };
 }
 
-/** A recorder that streams its file states too great a size, and the chunk then ends with the file. */
+/** A recorder that streams its file states too great a size for its data, or 0, and the chunk then ends with the file. */
 function wavChunk(file: Uint8Array, name: string): DataView | undefined {
   const view = viewOf(file);
   for (let at = 12; at + 8 <= file.length; ) {
     const size = view.getUint32(at + 4, true);
-    if (hasText(file, at, name)) return viewOf(file.subarray(at + 8, at + 8 + size));
+    if (hasText(file, at, name)) return viewOf(file.subarray(at + 8, size ? at + 8 + size : undefined));
     at += 8 + size + (size % 2);
   }
   return undefined;
