@@ -110,9 +110,10 @@ def test_two_runs_agree_only_if_their_difference_is_small(output):
     assert not output.compare(read(values, 1), read(values + noise / 5, 1)).holds
 
 
-def test_a_large_offset_hides_no_difference_between_numbers():
+@pytest.mark.parametrize("offset", [20, 2000, 250_000])
+def test_a_large_offset_hides_no_difference_between_numbers(offset):
     rng = np.random.default_rng(0)
-    values = rng.normal(size=(500, 2)) * [1, 1000] + [20, 0]
+    values = rng.normal(size=(500, 2)) * [1, 1000] + [offset, 0]
     assert not NumbersOutput((2,)).compare((values,), (values + np.array([0.5, 0]),)).holds
 
 

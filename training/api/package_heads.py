@@ -121,7 +121,8 @@ def export(
             output, module = ClassOutput(), endings.Logits(module, ending)
             expected = endings.probabilities(expected, ending)
         if ending is not endings.Ending.LOGITS:
-            progress.say(f"The head returns {ending.value}, so no {'sigmoid' if is_tags else 'softmax'} is added.")
+            last_step = "sigmoid" if is_tags else "softmax"
+            progress.say(f'The head "{name}" returns {ending.value}, so no {last_step} is added.')
             if not is_tags:
                 config["independent"] = not endings.add_up_to_one(endings.probabilities(varied, ending))
 

@@ -146,15 +146,33 @@ def fitting_columns(data: Dataset, head: HeadSpec) -> list[str]:
     return found
 
 
+def vector_columns(release: Release, data: Dataset) -> list[str]:
+    """The labels that hold a head's true tags or numbers."""
+    heads = (head for head in release.index.heads if head.output.kind in VECTOR_TASKS)
+    return [column for head in heads for column in _columns_of(head, release, data) if column in data.columns.labels]
+
+
 def _columns_of(head: HeadSpec, release: Release, data: Dataset) -> list[str]:
     """The columns of the head's true answers, if the data has them."""
+    first, *others = release.index.heads
+    if (own := _named_columns(head, data)) or head is not first:
+        return own
+    # A packaged head need not be named after a column, so it gets the labels that are left. One class takes only one.
+    taken = {column for other in others for column in _named_columns(other, data)}
+    left = [column for column in data.columns.labels if column not in taken]
+    return left if head.output.kind in VECTOR_TASKS else left[:1]
+
+
+def _named_columns(head: HeadSpec, data: Dataset) -> list[str]:
+    """The columns that the head was trained on or is named after, or else the labels named as its tags or numbers."""
     own = head.config.get("columns", [head.name])
     if all(column in data.table for column in own):
         return list(map(data.table.find, own))
-    # A packaged head is not named after a column, so its columns are the labels. One class takes only the first.
-    if head is not release.index.heads[0]:
+    if head.output.kind not in VECTOR_TASKS:
         return []
-    return data.columns.labels if head.output.kind in VECTOR_TASKS else data.columns.labels[:1]
+    labels = {key(column): column for column in data.columns.labels}
+    names = list(map(key, value_names(head)))
+    return [labels[name] for name in names] if labels.keys() >= set(names) else []
 
 
 def _truth(data: Dataset, column: str, head: HeadSpec) -> Array:

@@ -78,6 +78,7 @@ def run(
     """
     bundle_bytes, spec = release.bundle(), release.index.features
     bundle = Bundle.read(bundle_bytes)
+    data = data.without_class_notes(accuracy.vector_columns(release, data))
     failed = history.failed_samples(audits.read(release), data, fingerprints)
     failed_anywhere = np.zeros(len(data), bool)
     for mask in itertools.chain(*failed.values()):

@@ -91,7 +91,14 @@ class Dataset:
 
     def without_labels(self) -> "Dataset":
         """For what takes every label to be a class, where they are tags or numbers."""
-        return replace(self, columns=msgspec.structs.replace(self.columns, labels=[]))
+        data = self.without_class_notes(self.columns.labels)
+        return replace(data, columns=msgspec.structs.replace(self.columns, labels=[]))
+
+    def without_class_notes(self, columns: Sequence[str]) -> "Dataset":
+        """Reading describes each label as classes, which is untrue of the columns that hold tags or numbers."""
+        read_as_classes = [column for column in columns if not self.holds_vectors(column)]
+        untrue = {note for column in read_as_classes for note in self.labels(column, required=False).notes}
+        return replace(self, notes=[note for note in self.notes if note not in untrue])
 
     def groups(self) -> Array | None:
         return self.labels(self.columns.group).ids if self.columns.group else None

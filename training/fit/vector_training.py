@@ -1,6 +1,7 @@
 """Trains an extractor with one head that answers with tags or with numbers."""
 
 import math
+from typing import Any
 
 import msgspec
 import safetensors.torch
@@ -35,7 +36,10 @@ def finished_head(name: str, head: Mlp, held_out: Tensor, truth: VectorTargets, 
     last.weight.mul_((factors * unit)[:, None])
     last.bias.copy_((last.bias * factors + offsets) * unit + centre)
     weights = safetensors.torch.save(head.cpu().state_dict())
-    return task.head_spec(name, "mlp", weights, {"hidden": [last.in_features]}), weights
+    config: dict[str, Any] = {"hidden": [last.in_features]}
+    if bounds := task.bounds(train):
+        config["bounds"] = bounds
+    return task.head_spec(name, "mlp", weights, config), weights
 
 
 class VectorTraining:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import Any, Self
 
 import numpy as np
@@ -81,6 +82,13 @@ class Numbers(VectorTask):
         pull = (outputs - targets).square().mean(0) / _FACTOR_SPREAD**2 + 1e-9
         factors = (((outputs * targets).sum(0) + pull) / (outputs.square().sum(0) + pull)).clamp(0, _LARGEST_FACTOR)
         return factors, torch.zeros_like(factors)
+
+    def bounds(self, train: Array) -> list[list[float]]:
+        """So a price is never negative. They have one digit each, since an exact extreme is one sample's value."""
+        down, up = (Context(prec=1, rounding=way) for way in (ROUND_FLOOR, ROUND_CEILING))
+        least = [float(down.create_decimal(str(value))) for value in self.truth[train].min(axis=0)]
+        most = [float(up.create_decimal(str(value))) for value in self.truth[train].max(axis=0)]
+        return [least, most]
 
     def head_spec(self, name: str, kind: str, weights: bytes, config: dict[str, Any]) -> HeadSpec:
         output = NumbersOutput((len(self.names),), tuple(self.names))

@@ -113,6 +113,10 @@ class VectorTask(ABC):
     def calibrate(outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """A factor and an offset for each output, which make a head's answers honest on these held-out rows."""
 
+    def bounds(self, train: Array) -> list[list[float]] | None:
+        """The least and the greatest answers that a head may give, from the samples `train`. None if it needs none."""
+        return None
+
     @abstractmethod
     def head_spec(self, name: str, kind: str, weights: bytes, config: dict[str, Any]) -> HeadSpec:
         """The description of a head for this task. It remembers the columns, so that a later audit finds them."""

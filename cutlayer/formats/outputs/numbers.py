@@ -27,6 +27,8 @@ class _Values(msgspec.Struct, gc=False):
 class NumbersOutput(OutputKind, frozen=True, tag="numbers"):
     """Its one answer is the head's flat outputs. Such a head has no labels.
 
+    If its config has `bounds`, those are a list of each number's least value, and one of its greatest.
+
     Attributes:
         shape: The shape of a result's `values`.
         names: What each number is, if they lie on one axis and have names.
@@ -48,15 +50,20 @@ class NumbersOutput(OutputKind, frozen=True, tag="numbers"):
         return math.ceil(math.prod(self.shape) / NUMBERS_PER_SCORE)
 
     def reader(self, head: DescribedHead) -> Reader:
-        return lambda outputs, _: (outputs,)
+        if "bounds" not in head.config:
+            return lambda outputs, _: (outputs,)
+        least, most = np.array(head.config["bounds"], np.float32)
+        # An infinite output is left, so that it fails its job.
+        return lambda outputs, _: (np.where(np.isfinite(outputs), outputs.clip(least, most), outputs),)
 
     def results(self, head: DescribedHead, answers: Answers, top_ks: Sequence[int]) -> list[_Values]:
         return list(map(_Values, _short_decimals(answers[0]).reshape(-1, *self.shape).tolist()))
 
     def compare(self, exact: Answers, other: Answers) -> Agreement:
         values, other_values = exact[0].astype(np.float64), other[0]
-        # Each number has its own unit. One that hardly varies is held to its size instead.
-        spreads = np.maximum(values.std(axis=0), 1e-2 * abs(values).mean(axis=0)) + 1e-12
+        # Each number has its own unit. One that varies only by float32's rounding is held to its size instead.
+        deviations, sizes = values.std(axis=0), abs(values).mean(axis=0)
+        spreads = np.where(deviations > 1e-6 * sizes, deviations, 1e-2 * sizes) + 1e-12
         errors = np.sqrt((((other_values - values) / spreads) ** 2).mean(axis=1))
         share = float(np.mean(errors <= MAX_RELATIVE_ERROR))
         finding = (

@@ -131,3 +131,21 @@ def test_a_new_head_of_tags_or_numbers_is_kept_only_if_the_features_carry_it(pri
     with pytest.raises(InputError, match='do not carry "far"'):
         train_head(out, known, label="far", output="tags")
     assert set(audit(out, fresh[0])["tasks"]) == {"numbers", "dear", "tax"}
+
+
+def test_a_number_that_is_never_negative_or_over_100_is_not_answered_so(tmp_path):
+    x = np.random.default_rng(0).normal(size=(600, 2))
+    np.savez(tmp_path / "a.npz", x=x, y=(50 + 90 * x).clip(0, [100, 97.3]))
+    train(tmp_path / "a.npz", label="y", out=tmp_path / "r", bits="2xfloat", epochs=8)
+    given = answers(tmp_path / "r", tmp_path / "a.npz")
+    assert (given.min(axis=0).tolist(), given.max(axis=0).tolist()) == ([0, 0], [100, 100])
+
+
+def test_no_note_calls_a_list_of_tags_a_class(tmp_path):
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    cells = ["|".join(TAGS[:2][row > 0]) or "none" for row in x]
+    pl.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": cells}).write_csv(tmp_path / "a.csv")
+    options = ["--label", "y", "--output", "tags", "--epochs", "1", "--out", str(tmp_path / "r")]
+    printed = CliRunner().invoke(cli, ["train", str(tmp_path / "a.csv"), *options]).output
+    assert 'read "none" as no tags' in printed
+    assert "as a class" not in printed

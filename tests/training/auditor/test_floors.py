@@ -14,7 +14,7 @@ from cutlayer.formats.inputs import ArrayInput
 from cutlayer.formats.outputs import ClassOutput, NumbersOutput, TagsOutput
 from cutlayer.formats.release import HeadSpec, Release, digest
 from cutlayer.service.registry import gate
-from cutlayer.training import audit, package
+from cutlayer.training import Head, audit, package
 from cutlayer.training.auditor.summary import plain_words
 from cutlayer.training.export import onnx_export
 from tests.training.auditor.test_reconstruction import dense_graph
@@ -164,3 +164,17 @@ def test_packaged_codes_are_audited_with_their_columns_found_by_name(tmp_path, p
     assert report["tasks"]["default"]["metrics"][0]["value"] > 0.99
     with pytest.raises(InputError, match="gives 2 values, but a holds 1"):
         audit(tmp_path / "r", tmp_path / "data.npz", label="a")
+
+
+@pytest.mark.parametrize("first", [Head(nn.Identity(), labels=["a", "b"]), Head(nn.Identity(), output="numbers")])
+def test_each_packaged_head_is_scored_on_its_own_columns(tmp_path, first):
+    x = np.random.default_rng(0).normal(size=(200, 2)).astype(np.float32)
+    heads = {
+        "first": first,
+        "marks": Head(nn.Identity(), labels=TAGS, output="tags"),
+        "forecast": Head(nn.Identity(), labels=["degrees", "knots"], output="numbers"),
+    }
+    package(nn.Identity(), heads, example=x[:8], out=tmp_path / "r")
+    data = save(tmp_path, x, marks=x > 0, knots=x[:, 1], degrees=x[:, 0])
+    tasks = audit(tmp_path / "r", data, label=["marks", "knots", "degrees"])["tasks"]
+    assert {name: round(task["metrics"][0]["value"], 3) for name, task in tasks.items()} == {"marks": 1, "forecast": 1}
