@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -98,3 +100,45 @@ def test_json_lines_in_parts_keep_their_columns_and_numbers(tmp_path, small_part
     (path := tmp_path / "t.jsonl").write_text('{"a": 1, "b": 2}\n\n{"A": "x"}\nbad\n{"B": 3, "a": 4}')
     parts = list(feeds.read_parts(SPEC, path, reading.Reading(lenient=True, in_parts=True)))
     assert (len(parts), content(parts)) == (4, content([read_leniently(SPEC, path)]))
+
+
+TEXT = TextInput(max_tokens=8, column="text")
+GREETING = "Grüße aus Köln"
+
+
+@pytest.mark.parametrize("filler", ["", " é" * 60_000], ids=["short", "past the first megabyte"])
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [
+        ("t.csv", "id,text\n", "1,{}\n"),
+        ("t.tsv", "id\ttext\n", '1\t"{}\n'),
+        ("t.jsonl", "", '{{"text": "{}"}}\n'),
+        ("t.txt", "", "{}\n"),
+    ],
+)
+def test_a_damaged_character_costs_only_its_own_line(tmp_path, name, header, row, filler):
+    good, cut = row.format(GREETING + filler).encode(), row.format("cut é").encode().replace(b"\xa9", b"")
+    (path := tmp_path / name).write_bytes(header.encode() + good * 7 + cut + good)
+    place = f"{name}, line {9 if header else 8}: .* not UTF-8"
+    found = read_leniently(TEXT, path)
+    assert (len(found), list(found.faults)) == (9, [7])
+    assert re.match(place, found.faults[7])
+    assert found[0].lstrip('"') == found[8].lstrip('"') == GREETING + filler
+    with pytest.raises(InputError, match=place):
+        feeds.read(TEXT, path)
+
+
+def test_a_damaged_character_on_a_cells_second_line_spoils_its_row(tmp_path):
+    (path := tmp_path / "t.csv").write_bytes(b'\xef\xbb\xbfid,text\n1,"one\ntwo \xc3"\n2,three\n')
+    found = read_leniently(TEXT, path)
+    assert (list(found.faults), found[1]) == ([0], "three")
+
+
+def test_a_stray_byte_that_no_encoding_has_costs_only_its_own_line(tmp_path):
+    (path := tmp_path / "t.csv").write_bytes(b"a,b\n" + b"1,2\n" * 50 + b"3,\x81\n5,6\n")
+    assert list(read_leniently(SPEC, path).faults) == [50]
+
+
+def test_the_cells_that_a_broken_row_lacks_are_not_counted_as_missing_numbers(tmp_path):
+    (path := tmp_path / "t.csv").write_text("a,b\n1,2\n3\n4,\n5,6\n")
+    assert read_leniently(SPEC, path).notes == ["Missing numbers: b (1 row: empty)."]

@@ -27,7 +27,7 @@ _NO_SEPARATOR = "\0"
 def read(path: Path, expected: Collection[str], reading: Reading) -> Iterator[Table]:
     """The table in a text file, or its parts. `expected` holds folded names that its header is likely to have."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    file = TextFile(path)
+    file = TextFile(path, reading.lenient)
     notes = file.notes
     try:
         separator, header = _find_separator(list(itertools.islice(file, table_layout.TOP_ROWS)), expected)
@@ -113,7 +113,7 @@ def _checked_records(file: TextFile, separator: str, quoted: bool, long_rows: li
         for cells in reader:
             if reader.line_num > line:
                 long_rows.append(line)
-            yield Record(line, list(map(str.strip, cells)))
+            yield Record(line, list(map(str.strip, cells)), file.fault(line, reader.line_num + 1 - line))
             line = reader.line_num + 1
     except csv.Error as error:
         place = f"{file.path.name}, line {line}"
@@ -139,7 +139,7 @@ def _lenient_records(file: TextFile, separator: str, rows_are_lines: bool, long_
             for cells in csv.reader(iter(take_line, None), delimiter=separator, skipinitialspace=True, strict=True):
                 if len(taken) > 1:
                     long_rows.append(line)
-                yield Record(line, list(map(str.strip, cells)))
+                yield Record(line, list(map(str.strip, cells)), file.fault(line, len(taken)))
                 line += len(taken)
                 taken.clear()
             return

@@ -22,7 +22,10 @@ class Findings:
         if (row := numbers.rewritten) is not None:
             example = f'"{table.texts(name)[row]}" is {numbers.values[row]:.10g}'
             self.add("Read with decimal commas or marks of thousands", f"{name} ({example})")
-        if (missing := np.isnan(numbers.values) & ~numbers.unreadable).any():
+        missing = np.isnan(numbers.values) & ~numbers.unreadable
+        # A row that could not be read has an error of its own, and its cells are only a guess.
+        missing[list(table.faults or ())] = False
+        if missing.any():
             spellings = table.texts(name).filter(missing).unique(maintain_order=True)
             written = listed((f'"{cell}"' if cell else "empty" for cell in spellings), 5)
             self.add("Missing numbers", f"{name} ({counted(int(missing.sum()), 'row')}: {written})")

@@ -43,7 +43,7 @@ def read(spec: TableInput | TextInput | WindowInput, path: Path, reading: Readin
         case TextInput() if path.suffix.lower() in (*table_files.SUFFIXES, ".json") or _has_tabs_on_every_line(path):
             yield from _numbered(_texts(spec, path, reading))
         case TextInput():
-            yield _lines(path)
+            yield _lines(path, reading)
 
 
 def _numbered(parts: Iterator[Samples]) -> Iterator[Samples]:
@@ -145,16 +145,16 @@ def _without_blanks(table: Table, samples: Sequence[Any], blank: Array, notes: l
 
 def _has_tabs_on_every_line(path: Path) -> bool:
     """Whether a file of text is a table, although its name does not say so."""
-    filled = (line for line in TextFile(path) if line.strip())
+    filled = (line for line in TextFile(path, lenient=True) if line.strip())
     top = list(itertools.islice(filled, 2))
     if len(top) < 2 or "\t" not in top[0].strip() or _is_json(top[0].strip()):
         return False
     return all("\t" in line for line in itertools.chain(top, filled))
 
 
-def _lines(path: Path) -> Samples:
+def _lines(path: Path, reading: Reading) -> Samples:
     """A text from each line, unless the lines are a JSON document."""
-    file = TextFile(path)
+    file = TextFile(path, reading.lenient)
     lines = [line.strip() for line in file]
     kept = [row for row, line in enumerate(lines) if line]
     if not kept:
@@ -164,7 +164,10 @@ def _lines(path: Path) -> Samples:
     notes = file.notes
     if blank := [row + 1 for row in range(kept[-1]) if not lines[row]]:
         notes.append(f"Left out of {path.name} as blank: line {listed(blank, 10)}.")
-    return Samples([lines[row] for row in kept], np.array(kept), notes)
+    faults = {
+        i: f"{path.name}, line {row + 1}: {fault}" for i, row in enumerate(kept) if (fault := file.fault(row + 1))
+    }
+    return Samples([lines[row] for row in kept], np.array(kept), notes, faults=faults)
 
 
 def _is_json(text: str) -> bool:

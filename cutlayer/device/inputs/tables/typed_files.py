@@ -69,7 +69,7 @@ def _parquet_column(column: pl.Series) -> Array:
 
 def read_json_lines(path: Path, expected: Collection[str], reading: Reading) -> Iterator[Table]:
     """The table, or its parts. Keys that differ only in letter case are one column, which has the first spelling."""
-    file = TextFile(path)
+    file = TextFile(path, reading.lenient)
     rest = ((line, text) for line, text in enumerate(file, start=1) if text.strip())
     names: dict[str, str] = {}
     for first in rest:
@@ -89,7 +89,7 @@ def _json_table(
     faults: dict[int, str] | None = {} if reading.lenient else None
     for line, text in texts:
         row = _json_object(text)
-        if faults is not None and (fault := _fault_of(row, expected)):
+        if faults is not None and (fault := file.fault(line) or _fault_of(row, expected)):
             faults[len(lines)] = f"{path.name}, line {line}: {fault}"
             row = {key: value for key, value in (row or {}).items() if not isinstance(value, (list, dict))}
         if row is None:
