@@ -44,8 +44,8 @@ def add(connection: Connection, jobs: Sequence[Job]) -> None:
     counts: Counter[tuple[object, ...]] = Counter()
     for (day, model, version, heads), group in groups.items():
         for head, measure, values in _measure(heads, group):
-            for value, count in values.items():
-                counts[day, model, version, head.encode(), measure, value[:_LONGEST_LABEL].encode()] += count
+            for value, count in as_stored(values).items():
+                counts[day, model, version, head.encode(), measure, value.encode()] += count
     if counts:
         insert = upsert(connection, version_counts)
         total = version_counts.c["count"] + insert.excluded["count"]
@@ -53,6 +53,14 @@ def add(connection: Connection, jobs: Sequence[Job]) -> None:
             insert.on_conflict_do_update(index_elements=_KEY, set_={"count": total}),
             [{**dict(zip(_KEY, key, strict=True)), "count": count} for key, count in counts.items()],
         )
+
+
+def as_stored(counts: dict[str, int]) -> Counter[str]:
+    """The counts with long labels cut short. What is compared with stored counts must be cut in the same way."""
+    stored: Counter[str] = Counter()
+    for value, count in counts.items():
+        stored[value[:_LONGEST_LABEL]] += count
+    return stored
 
 
 def _measure(heads: Sequence[str], jobs: Sequence[Job]) -> Iterator[tuple[str, str, dict[str, int]]]:

@@ -108,7 +108,7 @@ def compare(connection: Connection, model: Model, audited: Baselines, days: int 
             measure=measure,
             answers=graded.answers,
             grade=graded.mean,
-            label_drift=estimates.drift(baseline.labels, measures["label"]),
+            label_drift=estimates.drift(version_counts.as_stored(baseline.labels), measures["label"]),
             score_drift=estimates.drift(baseline.scores, measures["score"]),
         )
 

@@ -8,6 +8,7 @@ from sqlalchemy import delete
 
 from cutlayer.formats.features import FeatureSpec
 from cutlayer.formats.statement import Signed
+from cutlayer.formats.tally import Tally
 from cutlayer.service.ledger import feedback, version_counts
 from cutlayer.service.ledger.database import Ledger
 from cutlayer.service.ops import comparison
@@ -79,3 +80,9 @@ def test_counts_add_up_expire_and_give_the_latency(ledger):
     assert (measures["label"], measures["score"]) == ({"a\0": 2000, "b": 2000}, {"9": 2000, "5": 2000})
     assert [standing.median_ms, standing.p99_ms] == pytest.approx(np.quantile(times, [0.5, 0.99]), rel=0.06)
     assert (standing.jobs, standing.answers, later.jobs, later.answers) == (2000, 2, 0, 0)
+
+
+def test_a_very_long_label_has_not_drifted_from_itself(connection):
+    label = "a long description " * 20
+    version_counts.add(connection, [job(1, ended=NOW, results=f'[{{"label": "{label}", "score": 1}}]'.encode())])
+    assert comparison.compare(connection, MODEL, {(1, "h"): Tally({label: 100})})[0].label_drift.moved == 0
