@@ -16,6 +16,8 @@ from cutlayer.service.registry import api_keys
 from cutlayer.service.registry.api_keys import Key
 
 TOKEN_PREFIX = "clt"
+# In a request's environment: the id of the key that it named, if there is such a key.
+KEY_ID = "cutlayer.key_id"
 
 
 class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -62,6 +64,7 @@ def identify(shared: State, environ: WSGIEnvironment) -> Caller:
     prefix, _, rest = text.partition("_")
     key_id, _, secret = rest.partition("_")
     key = shared.keys.get(key_id) if len(key_id) == 10 and text.isascii() else None
+    environ[KEY_ID] = key.id if key else None
     grant = None
     try:
         if key and prefix == TOKEN_PREFIX and not key.revoked:

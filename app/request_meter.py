@@ -10,6 +10,7 @@ from wsgiref.types import WSGIEnvironment
 import msgspec
 from flask import Flask, Response, g, request
 
+from cutlayer.app.auth import KEY_ID
 from cutlayer.app.problems import ProblemDocument
 from cutlayer.app.runtime.state import State
 from cutlayer.service import logs
@@ -66,7 +67,6 @@ def _write(refusal: Refusal, count: int) -> None:
 
 class RequestMeter:
     def __init__(self, shared: State) -> None:
-        self._shared = shared
         self._counts = RequestCounts(shared.client)
         self._log = RefusalLog()
         shared.every(1, self._counts.add_to_redis)
@@ -80,7 +80,7 @@ class RequestMeter:
         if status >= 400:
             kind = _problems.decode(body).type.rpartition(":")[2] if body else _name_of(status)
             self._counts.count_refusal(kind)
-            self._log.add(Refusal(method, route, status, kind, self._key_id(environ)))
+            self._log.add(Refusal(method, route, status, kind, environ.get(KEY_ID)))
 
     def install(self, app: Flask) -> None:
         """Record the requests that go through Flask. `fast_path` records its own."""
@@ -97,11 +97,6 @@ class RequestMeter:
             body = response.get_data() if response.mimetype == "application/problem+json" else b""
             self.record(request.environ, method, route, response.status_code, body, g.started)
             return response
-
-    def _key_id(self, environ: WSGIEnvironment) -> str | None:
-        """Keys and tokens both have the id as their second part. Anything else there may be a mistyped secret."""
-        named: str = environ.get("HTTP_AUTHORIZATION", "").partition("_")[2].partition("_")[0]
-        return named if named in self._shared.keys.known else None
 
 
 def _name_of(status: int) -> str:

@@ -58,6 +58,17 @@ def test_requests_of_all_web_processes_are_counted_and_refusals_logged_without_w
     assert not any(word in log for word in (wrong_key[15:], "987654321", "private-", "ODD"))
 
 
+def test_the_refusal_of_a_slow_request_names_its_key(make_service):
+    service = make_service(body_seconds=2.5)
+    service.start("web")
+    headers = {"Authorization": f"Bearer {service.key}", "Content-Type": "application/json", "Content-Length": "9"}
+    assert HTTP.request("POST", f"{service.url}/v1/tokens", body=b"{", headers=headers).status == 408
+    (line,) = until(
+        lambda: [line for line in service.log.read_text().splitlines() if '"refused"' in line and "408" in line]
+    )
+    assert json.loads(line)["key"] == service.key.split("_")[1]
+
+
 def test_a_flood_of_refusals_writes_few_lines_that_count_them_all(caplog):
     refusals = request_meter.RefusalLog()
     with caplog.at_level(logging.INFO, request_meter.log.name):
