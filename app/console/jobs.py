@@ -24,6 +24,8 @@ MOST_RESULTS_SHOWN = 20
 STATUSES: tuple[JobStatus, ...] = get_args(JobStatus)
 _POSITION = re.compile(r"([0-9]{1,15})_(-?[0-9]{1,19})")
 _JOB_ID = re.compile(r"[0-9a-f]{32}")
+# Lists show this much of an id, but the ledger finds a job only by all of it.
+_START_OF_ID = re.compile(r"[0-9a-f]{12,31}")
 
 
 def _read(job_id: str) -> Job | None:
@@ -34,7 +36,7 @@ def _read(job_id: str) -> Job | None:
 def search() -> ResponseReturnValue:
     """The job with this id, or else the newest jobs that have this reference and status."""
     shared, query = state(), request.args.get("q", "")
-    if job := _read(query.strip()):
+    if job := _read(as_id := query.strip().lower()):
         return redirect(href("jobs.page", job_id=job.id), 303)
     status: JobStatus | None = next((name for name in STATUSES if name == request.args.get("status")), None)
     wanted = JobFilter(reference=query or None, status=status)
@@ -43,6 +45,7 @@ def search() -> ResponseReturnValue:
     return render_template(
         "jobs.html",
         query=query,
+        is_start_of_id=bool(_START_OF_ID.fullmatch(as_id)),
         status=status,
         statuses=STATUSES,
         jobs=jobs,

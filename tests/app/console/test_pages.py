@@ -79,6 +79,7 @@ def test_a_models_page_has_its_canary_and_the_accuracy_that_feedback_shows(live,
 
     sign_in(page, live)
     page.goto(f"{live.url}/console/models")
+    assert "canary 5%" in page.locator("tr", has_text="watched").inner_text()
     page.click("text=watched")
     page.wait_for_url("**/models/watched")
     assert "75.0% right" in cells(page, "Feedback")[0]
@@ -92,6 +93,13 @@ def test_the_pages_of_a_list_hold_each_job_once(live):
     first = ada.text("/jobs?q=paged")
     second = ada.text(re.search(r'href="/console([^"]*)">Older', first)[1].replace("&amp;", "&"))
     assert sorted(re.findall(r"/jobs/(\w{32})", first + second)) == sorted(ids)
+
+
+def test_a_search_never_says_that_a_listed_job_is_gone(live):
+    job_id, ada = live.submit(live.version, rows(1)).json()["id"], Operator.of(live)
+    assert ada.status(f"/jobs?q={job_id.upper()}") == 303
+    found = ada.text(f"/jobs?q={job_id[:12]}")
+    assert "all 32 characters" in found and "no such job" not in found
 
 
 @pytest.mark.parametrize(
