@@ -100,6 +100,13 @@ def _error(row: int, values: Sequence[Any], truth: Any) -> float:
         true = np.array(truth, ndmin=1)
     except ValueError:
         true = np.empty(0)
-    if true.shape != given.shape or true.dtype.kind not in "iuf" or np.abs(true).max() > _LARGEST_NUMBER:
-        raise Problem("invalid", f"This head gives numbers, so item {row} of labels needs {list(given.shape)} of them.")
+    if true.shape != given.shape:
+        wanted = "a number" if given.shape == (1,) else f"a list of {' by '.join(map(str, given.shape))} numbers"
+        raise Problem("invalid", f"This head gives numbers, so item {row} of labels needs {wanted}.")
+    if true.dtype.kind not in "iuf" or np.abs(true).max() > _LARGEST_NUMBER:
+        raise Problem(
+            "invalid",
+            f"Item {row} of labels must hold only finite numbers that fit in float32. "
+            "Make the whole item null if its answer is not known.",
+        )
     return float(np.abs(given - true).mean())

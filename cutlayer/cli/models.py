@@ -118,7 +118,7 @@ def _try_heads(release: "Release") -> None:
             raise FormatError(f'The head "{spec.name}" does not load, so nothing has changed: {error}') from None
 
 
-def _announce(model: "Model", as_json: bool, note: str = "") -> None:
+def _announce(model: "Model", as_json: bool, note: str = "", is_news: bool = True) -> None:
     version = model.current
     summary = {
         "name": model.name,
@@ -137,7 +137,7 @@ def _announce(model: "Model", as_json: bool, note: str = "") -> None:
         f'"{model.name}" is now version {version.number}. Bits per sample: {version.features.bits:,.6g}. '
         f"Verdict: {version.verdict}{printable(tested)}.\nPublisher: {model.publishers[0]}"
     )
-    report(summary, f"{text}\n{note}".strip(), as_json)
+    report(summary, f"{text}\n{note}".strip() if is_news else note, as_json)
 
 
 @models.callback(invoke_without_command=True)
@@ -204,7 +204,7 @@ def rollback(name: str, as_json: Json = False) -> None:
             f"Version {left.number} still answers phones that hold its extractor. "
             f"To stop that: cutlayer models retire {name} {left.number}"
         )
-    _announce(model, as_json, note)
+    _announce(model, as_json, note, is_news=not before.canary)
 
 
 @models.command()
@@ -233,7 +233,7 @@ def delete(name: str, version: int, as_json: Json = False) -> None:
         deleted = delete_version(client, ReleaseStore(settings), name, version)
         ledger = Ledger.open(settings)
         entries = deleted_versions.forget(ledger, Models(client).require(name), version) if ledger else 0
-    text = f'Deleted version {version} of "{name}": {len(deleted.files)} files and {entries:,} gallery entries.'
+    text = f'Deleted version {version} of "{name}". Files: {len(deleted.files)}. Gallery entries: {entries:,}.'
     if others := ", ".join(deleted.heads_kept_for):
         text += f" Its heads stay in the store, because these versions have them too: {others}."
     report({"name": name, "version": version, **deleted._asdict(), "gallery_entries": entries}, text, as_json)

@@ -53,8 +53,11 @@ def test_tags_are_right_only_all_together_and_numbers_have_an_error(live, tmp_pa
         live.publish(tmp_path / output, f"feedback-{output}")
         jobs[output] = live.client().model(f"feedback-{output}").submit(x.numpy()).wait()
     assert jobs["tags"].feedback([["a"], ["b"]]).right == 1
-    with pytest.raises(ServiceError, match="needs"):
+    with pytest.raises(ServiceError, match="needs a list of 2 numbers"):
         jobs["numbers"].feedback([1, 2])
+    for unusable in (float("nan"), 1e200):
+        with pytest.raises(ServiceError, match="Item 1 of labels must hold only finite numbers"):
+            jobs["numbers"].feedback([[1, 2], [unusable, 2]])
     jobs["numbers"].feedback(x.numpy() + np.array([[1, 1], [2, -4]]))
     (found,) = live.cli("models", "compare", "feedback-numbers", "--json")
     assert (found["measure"], found["grade"]["value"]) == ("error", 2)

@@ -97,7 +97,7 @@ def test_a_failing_canary_is_withdrawn_without_the_signing_key(make_service, flo
     until(lambda: service.submit(service.version, failing, key=unlucky, wait=25).json()["version"] == 1)
     (problem,) = service.cli("status", "--json")["problems"]
     assert 'Version 2 of "m" was withdrawn as a canary: it failed' in problem
-    assert "Version 1 is still current" in service.cli("models", "rollback", "m")
+    assert service.cli("models", "rollback", "m").startswith("Version 1 is still current")
 
 
 def test_only_a_canary_that_fails_far_more_is_condemned():
