@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -31,6 +31,13 @@ _USUAL_FRAMES = loudness.FRAMES_PER_SECOND
 _EXCEPTIONS = 0.01
 
 
+@dataclass(frozen=True)
+class Recordings(Dataset):
+    """`refused` has the files that were left out, under each reason why a device would refuse one."""
+
+    refused: dict[str, list[str]] = field(default_factory=dict)
+
+
 def read(paths: list[Path], table: Table, columns: Columns, spec: Input | None) -> Dataset:
     """The recordings that a device would accept. A note names the others."""
     rate, least_rate = (spec.rate, spec.least_rate) if isinstance(spec, AudioInput) else _rates(paths)
@@ -46,15 +53,16 @@ def read(paths: list[Path], table: Table, columns: Columns, spec: Input | None) 
     for row, (own_rate, own_levels) in enumerate(zip(rates, levels, strict=True)):
         if reason := _refusal(spec, own_rate, own_levels):
             refused[reason].append(row)
+    files = {reason: ["/".join(paths[row].parts[-2:]) for row in rows] for reason, rows in refused.items()}
     notes = [
-        f"Left out {counted(len(rows), 'recording')}, since a device refuses one that {reason}: "
-        f"{listed(f'{paths[row].parent.name}/{paths[row].name}' for row in rows)}."
-        for reason, rows in refused.items()
+        f"Left out {counted(len(names), 'recording')}, since a device refuses one that {reason}: {listed(names)}."
+        for reason, names in files.items()
     ]
     kept = np.setdiff1d(np.arange(len(paths)), [row for rows in refused.values() for row in rows]).astype(int)
     if not len(kept):
         raise InputError(f"No recording can be used. {' '.join(notes)}")
-    return Dataset(spec, [paths[row] for row in kept], _rows(table, kept) if refused else table, columns, notes=notes)
+    table = _rows(table, kept) if refused else table
+    return Recordings(spec, [paths[row] for row in kept], table, columns, notes=notes, refused=files)
 
 
 def _rates(paths: list[Path]) -> tuple[int, int]:

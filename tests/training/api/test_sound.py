@@ -12,10 +12,12 @@ import torch
 
 from cutlayer.device.extractor import Extractor
 from cutlayer.device.graph import Graph
+from cutlayer.errors import InputError
 from cutlayer.formats.bundle import Bundle
 from cutlayer.formats.inputs import AudioInput
 from cutlayer.formats.release import Release
 from cutlayer.training import audit, train
+from cutlayer.training.api.extracting import extract
 from cutlayer.training.auditor import listening
 from cutlayer.training.export.spectrogram import DECIBELS, LogMel
 from tests.support.sounds import EVENTS, STEADY, in_a_room, saved, sound, write_classes
@@ -92,3 +94,11 @@ def test_the_sound_on_the_page_has_the_spectrogram_that_it_was_made_from():
     spec = AudioInput(16_000, 8000)
     wanted = spectrograms(spec, sound("falling", np.random.default_rng(0), seconds=0.5)[None])
     assert np.corrcoef(spectrograms(spec, listening.sounds(spec, wanted)).ravel(), wanted.ravel())[0, 1] > 0.85
+
+
+def test_extract_refuses_a_recording_that_would_have_no_row(events, tmp_path):
+    write_classes(tmp_path, EVENTS, 3)
+    assert len(extract(events[0], tmp_path)) == 3 * len(EVENTS)
+    soundfile.write(tmp_path / "falling/1.wav", np.zeros(4000), 16_000)
+    with pytest.raises(InputError, match=r"is silent: falling/1\.wav"):
+        extract(events[0], tmp_path)
