@@ -85,7 +85,7 @@ class Cut(msgspec.Struct, frozen=True, kw_only=True):
 def conclusions(unsplit: Way, alone: Way, cut: Way, upload_bytes: int | None, hidden: bool) -> Iterator[str]:
     gain, loss = cut.score - alone.score, unsplit.score - cut.score
     if gain <= _AS_GOOD:
-        yield f"The phone's part alone does as well as the cut, so no server is needed to reach {cut.score:.1%}."
+        yield f"The phone's part alone does as well as the cut, so no server is needed to reach {alone.score:.1%}."
         if cut.accuracy is not None and loss <= _NOTABLE_LOSS:
             yield "`cutlayer train` makes a release that runs on the phone and sends only its answer."
     else:

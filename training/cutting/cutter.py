@@ -99,8 +99,8 @@ class Cutter:
     def _question(self, task: Labels | VectorTask | None) -> Question:
         embeddings = self.train.embedding[: len(self.parts.train)]
         if task is None:
-            outputs, has_classifier = self.halves.top(embeddings), self.plan.survey.ends_in_classifier
-            return questions.own(self.plan.source, self.halves.top, outputs, has_classifier, self.data)
+            has_classifier = self.plan.survey.ends_in_classifier
+            return questions.own(self.plan.source, self.halves.top, embeddings, has_classifier, self.data)
         question = questions.new(task, self.data.columns.labels[0], embeddings, self.parts.train)
         return question.refitted(
             (embeddings, self.parts.train), (self.val.embedding, self.parts.val), self.choices.rule.t3

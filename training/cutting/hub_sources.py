@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 from torch import Tensor, nn
 
@@ -25,6 +26,9 @@ _KINDS = {
     "text": (["input_ids"], "AutoModelForSequenceClassification"),
     "audio": (["input_values", "input_features"], "AutoModelForAudioClassification"),
 }
+_CLASSIFIERS = ("ImageClassification", "AudioClassification", "SequenceClassification")
+_PROBE_TEXT = "It was a fine film."
+_PROBE_PADDING = 8
 
 
 class _Images(nn.Module):
@@ -54,6 +58,42 @@ class _TextClassifier(nn.Module):
         return logits
 
 
+class _LastTokenClassifier(nn.Module):
+    """A decoder's classifier. The model itself finds the last token by the ids, which the server does not get."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model, self.pooling = model, text_backbones.Pooling(["lasttoken"])
+
+    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
+        states = self.model.base_model(input_ids=ids, attention_mask=mask, use_cache=False).last_hidden_state
+        logits: Tensor = self.model.score(self.pooling(states, mask))
+        return logits
+
+
+@torch.no_grad()
+def _text_classifier(model: Any, files: ModelFiles) -> nn.Module:
+    """The model behind ids and a mask, provided that it then gives its own answers.
+
+    The table could not show that it does not, since the unsplit model's row comes from the same module.
+    """
+    module = (_LastTokenClassifier if hasattr(model, "score") else _TextClassifier)(model).eval()
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(files.name, **files.options)
+    forms = [tokenizer(_PROBE_TEXT, return_tensors="pt")]
+    ids = forms[0].input_ids
+    tokens = ids.shape[1] + _PROBE_PADDING
+    # Padding moves some models' answers a little, and they are trained and used with it.
+    if tokenizer.pad_token is not None:
+        forms.append(tokenizer(_PROBE_TEXT, padding="max_length", max_length=tokens, return_tensors="pt"))
+    ours = module(sources.pad_tokens(ids, tokens), sources.pad_tokens(torch.ones_like(ids), tokens))
+    if not any(torch.allclose(ours, model(**form).logits, rtol=1e-2, atol=1e-3) for form in forms):
+        raise InputError(
+            f"{files.name} answers differently when it gets only a text's ids, with padding after them, "
+            "as a cut must give them. Choose another model, or split this one by hand with `package`."
+        )
+    return module
+
+
 def load(model: str | Path | nn.Module, spec: Input, size: int | None) -> Source:
     """The model of this name or folder. One that is already loaded takes only its processor from where it came."""
     name = str(getattr(model, "name_or_path", model))
@@ -77,10 +117,8 @@ def load(model: str | Path | nn.Module, spec: Input, size: int | None) -> Source
 def _classifies(model_type: str | None, architectures: list[str], labels: int) -> bool:
     if model_type in (None, "timm_wrapper") and not architectures:
         return labels > 0
-    return any(
-        name.endswith(("ImageClassification", "AudioClassification", "SequenceClassification"))
-        for name in architectures
-    )
+    # More may follow, as in DeiTForImageClassificationWithTeacher.
+    return any(classifier in name for name in architectures for classifier in _CLASSIFIERS)
 
 
 def _pretrained(files: ModelFiles, input_kind: str) -> tuple[Any, bool]:
@@ -98,7 +136,8 @@ def _pretrained(files: ModelFiles, input_kind: str) -> tuple[Any, bool]:
 def _prepared(model: Any, files: ModelFiles, spec: Input, size: int | None, classifies: bool, pooler: bool) -> Source:
     if isinstance(spec, TextInput):
         embedder, spec, tokenizer = text_backbones.build(model, files, spec)
-        return Source(_TextClassifier(model) if classifies else embedder, Preprocessor(spec, tokenizer=tokenizer))
+        module = _text_classifier(model, files) if classifies else embedder
+        return Source(module, Preprocessor(spec, tokenizer=tokenizer))
     if isinstance(spec, AudioInput):
         return hub_sounds.source(model, files, spec, size, classifies)
     assert isinstance(spec, ImageInput)

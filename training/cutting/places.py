@@ -5,6 +5,7 @@ cross it too, because the mask is sent.
 """
 
 import itertools
+import math
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -73,8 +74,10 @@ class Survey:
         with FlopCounterMode(display=False) as counter:
             self._flops = _Meter(traced, counter.get_total_flops).measure([x[:1] for x in example])
         self._layers = [node for node in carriers if self._flops[node] or str(node.target).startswith(_RECURRENT)]
-        self.flops = sum(self._flops[layer] for layer in self._layers)
         self._weights = _weights(traced, self._layers, set(carriers))
+        for layer in self._layers:
+            self._flops[layer] = self._flops[layer] or 2 * self._weights[layer] * _steps(layer)
+        self.flops = sum(self._flops[layer] for layer in self._layers)
 
         layers = set(self._layers)
         # How many layers have run once each node has.
@@ -166,6 +169,11 @@ class _Meter(fx.Interpreter):
 
 def _shape(node: fx.Node) -> tuple[int, ...]:
     return tuple(node.meta["val"].shape[1:])
+
+
+def _steps(recurrent: fx.Node) -> int:
+    """The length of a recurrent layer's sequence, whichever axis holds the rows, whose number is not an int."""
+    return math.prod(n for n in recurrent.all_input_nodes[0].meta["val"].shape[:-1] if isinstance(n, int))
 
 
 def _carriers(traced: fx.GraphModule) -> list[fx.Node]:

@@ -26,6 +26,7 @@ from cutlayer.training.tasks.task import VectorTask
 
 _OWN_HEAD = "default"
 _USUAL_COLUMNS = ("label", "labels", "y", "target")
+_FAR_OUT = 1e4
 
 
 @dataclass(frozen=True)
@@ -123,11 +124,15 @@ class _Then(nn.Module):
         return self.ending(self.top(embedding))
 
 
-def own(source: Source, top: nn.Module, outputs: Tensor, ends_in_classifier: bool, data: Dataset) -> Question:
-    """The model's own question. `outputs` are what its `top` gives for some samples."""
+def own(source: Source, top: nn.Module, embeddings: Tensor, ends_in_classifier: bool, data: Dataset) -> Question:
+    """The model's own question. `embeddings` are what its `top` is given for some samples."""
+    outputs = top(embeddings)
     width, labels = outputs.shape[1], source.labels
     # A model from the hub gives logits. Someone's own may end in a softmax or a sigmoid.
-    are_chances = source.is_own and bool(((outputs >= 0) & (outputs <= 1 + 1e-6)).all())
+    are_chances = source.is_own and _lie_within_one(outputs)
+    if are_chances and ends_in_classifier:
+        # A linear layer's outputs may lie there too, as those of a regression on shares do, but not for any input.
+        are_chances = _lie_within_one(top(torch.cat([embeddings, -embeddings]) * _FAR_OUT))
     add_up = are_chances and endings.add_up_to_one(outputs)
     output = source.output
     if output is None and labels is None and (not ends_in_classifier or (width == 1 and not are_chances)):
@@ -150,6 +155,10 @@ def own(source: Source, top: nn.Module, outputs: Tensor, ends_in_classifier: boo
     return question
 
 
+def _lie_within_one(outputs: Tensor) -> bool:
+    return bool(((outputs >= 0) & (outputs <= 1 + 1e-6)).all())
+
+
 def _check_labels(labels: list[str] | None, width: int) -> None:
     if labels is not None and len(labels) != width:
         raise InputError(f"The model gives {width:,} outputs for a sample, but `labels` names {len(labels):,}.")
@@ -158,11 +167,15 @@ def _check_labels(labels: list[str] | None, width: int) -> None:
 def own_column(data: Dataset, labels: Sequence[str]) -> str | None:
     """The column that holds the true answers to the model's own question, if one plainly does."""
     head = HeadSpec(_OWN_HEAD, "exported", list(labels), digest(b""))
+    usual: list[str] = []
+    others: list[str] = []
     for column in accuracy.fitting_columns(data, head):
         found = data.labels(column, required=False)
         is_usual = key(column) in _USUAL_COLUMNS
         # Numbers fit any model's labels as their positions, so they must use them all, under a telling name.
         by_name = set(map(key, found.names)) <= set(map(key, labels)) and not all(map(str.isdigit, found.names))
         if (found.ids >= 0).all() and (by_name or (is_usual and len(found.names) == len(labels))):
-            return column
-    return None
+            (usual if is_usual else others).append(column)
+    # Columns of "yes" and "no" all fit a model that answers so. The wrong one would also be the audit's floor.
+    candidates = usual or others
+    return candidates[0] if len(candidates) == 1 else None

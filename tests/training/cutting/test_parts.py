@@ -85,7 +85,7 @@ def test_each_step_down_a_ladder_is_a_smaller_and_worse_photo(name):
     ("alone", "cut", "upload_bytes", "expected"),
     [
         (0.7, 0.89, 2400, ["adds 19.0 points", "3.0 times as many"]),
-        (0.885, 0.89, None, ["no server is needed", "cutlayer train"]),
+        (0.885, 0.89, None, ["no server is needed to reach 88.5%", "cutlayer train"]),
         (0.6, 0.8, 500, ["adds 20.0 points", "10.0 points under", "saves no bytes"]),
     ],
 )

@@ -62,6 +62,23 @@ def test_a_mask_crosses_a_place_and_embedding_tables_do_not_count(tmp_path):
     torch.testing.assert_close(joined(found, place, ids, mask), model(ids, mask))
 
 
+class Recurrent(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.steps = kind(4, 8, batch_first=True, bias=False)
+        self.top = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 2))
+
+    def forward(self, x):
+        return self.top(self.steps(x)[0].mean(1))
+
+
+@pytest.mark.parametrize(("kind", "gates"), [(nn.LSTM, 4), (nn.GRU, 3)])
+def test_a_recurrent_layer_s_arithmetic_counts_for_every_step(kind, gates):
+    work = 10 * gates * 8 * (4 + 8)
+    place = survey(Recurrent(kind), torch.randn(2, 10, 4)).default()
+    assert place.work_share == pytest.approx(work / (work + 8 * 16 + 16 * 2))
+
+
 class Bypassed(nn.Module):
     def __init__(self):
         super().__init__()

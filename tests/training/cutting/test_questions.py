@@ -24,7 +24,7 @@ def x():
 def own(data, top, x, ends_in_classifier=True, **given):
     source = Source(top, Preprocessor(data.spec), is_own=True, **given)
     with torch.no_grad():
-        return questions.own(source, top, top(x), ends_in_classifier, data)
+        return questions.own(source, top, x, ends_in_classifier, data)
 
 
 @pytest.mark.parametrize(
@@ -53,6 +53,22 @@ def test_a_module_s_own_scores_are_served_however_it_ends(tmp_path, x, width, en
 def test_a_column_is_taken_for_the_true_answers_only_if_it_plainly_is(tmp_path, x, name, values, is_truth):
     data = read(tmp_path, x, **{name: np.resize(values, len(x))})
     assert own(data, nn.Linear(6, 3), x, labels=["cat", "dog", "hen"]).columns == [name] * is_truth
+
+
+@pytest.mark.parametrize(("names", "truth"), [(["smoker", "label"], ["label"]), (["smoker", "ill"], [])])
+def test_of_several_columns_that_fit_only_the_name_can_say_which_is_true(tmp_path, x, names, truth):
+    data = read(tmp_path, x, **{name: np.where(x[:, i] > 0, "yes", "no") for i, name in enumerate(names)})
+    assert own(data, nn.Linear(6, 2), x, labels=["no", "yes"]).columns == truth
+
+
+@pytest.mark.parametrize(("width", "output"), [(1, "numbers"), (3, "class")])
+def test_a_linear_layer_s_outputs_are_not_taken_for_chances_because_they_are_small(tmp_path, x, width, output):
+    top = nn.Linear(6, width)
+    nn.init.uniform_(top.weight, -0.02, 0.02)
+    nn.init.constant_(top.bias, 0.5)
+    question = own(read(tmp_path, x), top, x)
+    assert question.output == output
+    torch.testing.assert_close(question.top(x), top(x))
 
 
 @pytest.mark.parametrize("output", ["tags", "numbers"])
