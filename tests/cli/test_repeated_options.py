@@ -7,7 +7,7 @@ from cutlayer.cli import cli
 @pytest.mark.parametrize(
     "words",
     [
-        "train-head release data.csv --label a --label b",
+        "train-head release data.csv --label a --name b --name c",
         "gallery remove release mug --head a --head=b",
         "publish release --name a --name b",
     ],

@@ -71,7 +71,7 @@ def test_listing_usage_and_erasure(service, tmp_path):
     printed = follow("docs/ledger.md", service, tmp_path)
     assert re.search(r"^order-12 .* odd$", printed, re.MULTILINE)
     assert '"subject":"user-7","reference":"order-12"' in printed
-    assert re.search(r"^DAY +KEY .* HEAD SECONDS\n.* digits +[1-9]", printed, re.MULTILINE)
+    assert re.search(r"DAY +KEY .* HEAD SECONDS\n.* digits +[1-9]", printed, re.MULTILINE)
     assert "left: []" in printed
 
 

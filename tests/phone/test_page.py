@@ -2,15 +2,18 @@
 
 import re
 
+import msgspec
 import numpy as np
 from PIL import Image, ImageDraw
 from playwright.sync_api import expect
 
 from cutlayer.formats.inputs import ImageInput
+from cutlayer.formats.release import Release
 from tests.phone.devices import outside
 from tests.phone.kinds import MARKUP, variant
 from tests.phone.screen import answer, field, pad_picture, predict, submissions, upload, visit
 from tests.phone.strokes import DIGITS, draw, strokes
+from tests.support.live_galleries import gallery_head
 from tests.support.network import Proxy
 from tests.support.releases import Direct
 
@@ -51,7 +54,7 @@ def test_drawings_and_photos_get_their_results_and_only_features_leave(page, ser
     allowed = rb"GET /(page/[\w.-]+|v1/models(/digits)?|v1/bundles/\w{64}|v1/jobs/\w{32})? |POST /v1/models/digits/jobs"
     requests = [request.split(b"\r\n\r\n", 1) for request in re.split(rb"(?=(?:GET|POST) /)", b"".join(sent))[1:]]
     for head, _ in requests:
-        assert re.match(allowed + rb"\?extractor=\w{64}&head=parity&top_k=3 ", head)
+        assert re.match(allowed + rb"\?extractor=\w{64}&heads=parity&top_k=3 ", head)
         assert len(head) < 1000
     bodies = [body for _, body in requests if body]
     assert (len(bodies), set(bodies)) == (8, {b"\0", b"\1"})
@@ -156,7 +159,11 @@ def test_an_answer_that_comes_after_the_input_has_changed_is_dropped(page, servi
 
 
 def test_no_match_is_a_sentence_without_bars(page, service, trained, tmp_path):
-    service.publish(variant(trained["table"].folder, tmp_path, head={"threshold": 2.0}), "strict")
+    table = Release.open(trained["table"].folder)
+    features = table.index.features
+    head, weights = gallery_head("known", ["thing"], np.zeros((1, features.dim), "f4"))
+    Release.write(tmp_path, table.bundle(), features, [(msgspec.structs.replace(head, threshold=2.0), weights)])
+    service.publish(tmp_path, "strict")
     visit(page, service, "strict")
     field(page, "size").fill("0")
     predict(page)

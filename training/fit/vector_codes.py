@@ -129,8 +129,12 @@ class NumberCodes:
         # Few levels are best spent around the mean, which is 0, and many on the whole range.
         middles = [share * (low + high) / 2 for share in (0, 0.5, 1)]
         steps: list[float] = [widest * 0.9**power for power in range(_STEPS_TRIED)]
-        grids: list[tuple[Tensor, float]] = list(itertools.product(middles, steps))
-        return min(grids, key=lambda grid: float((_round(components, *grid, levels) - components).square().sum()))
+
+        def error(grid: tuple[Tensor, float]) -> float:
+            middle, step = grid
+            return float((_round(components, middle, step, levels) - components).square().sum())
+
+        return min(itertools.product(middles, steps), key=error)
 
 
 def _round(values: Tensor, middle: Tensor, step: float, levels: int) -> Tensor:

@@ -3,14 +3,16 @@
 import tarfile
 
 import pytest
+from sqlalchemy import select
 
 from cutlayer.errors import InputError
 from cutlayer.formats.release import Release
 from cutlayer.service.ledger import deleted_versions
 from cutlayer.service.ledger.database import Ledger
-from cutlayer.service.ledger.galleries import enrolling, reading
+from cutlayer.service.ledger.galleries import enrolling
 from cutlayer.service.ledger.galleries.enrolling import NewEntries, NewEntry
 from cutlayer.service.ledger.galleries.names import Place
+from cutlayer.service.ledger.galleries.tables import galleries
 from cutlayer.service.registry import deletion
 from cutlayer.service.registry.release_store import ReleaseStore
 from cutlayer.service.settings import Settings
@@ -78,4 +80,5 @@ def test_gallery_entries_go_with_the_last_version_that_can_use_them(make_service
             deletion.delete_version(service.redis, store, "m", number)
             removed.append(deleted_versions.forget(ledger, rollout.models.require("m"), number))
     with ledger.read() as connection:
-        assert (removed, reading.entries_by_extractor(connection, "m")) == ([0, 1], {current.extractor: 1})
+        left = connection.execute(select(galleries.c.extractor, galleries.c.size)).all()
+    assert (removed, left) == ([0, 1], [(current.extractor, 1)])
