@@ -70,6 +70,15 @@ def test_jobs_are_listed_in_pages_and_a_subject_is_erased(node, service, float_r
     assert node(code, subject=subject) == [sorted(ids), []]
 
 
+def test_feedback_is_graded_against_the_jobs_results(node, service, float_release):
+    service.publish(float_release, "graded")
+    code = """
+        const job = await (await client().model("graded")).submit([given.sample, given.sample, given.sample]);
+        const [{label}] = await job.wait();
+        return await job.feedback([label, "none of them", null])"""
+    assert node(code, sample=SAMPLE) == {"head": "default", "answers": 2, "right": 1}
+
+
 def test_a_retired_extractor_is_replaced_under_running_predictions(
     node, service, float_release, other_release, tmp_path
 ):
