@@ -23,7 +23,8 @@ test: lint redis page
 	@scripts/get-program valkey-server || true
 	@scripts/get-program weed || true
 	cd js && npm test
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	@# One more process than CI has cores, since many tests wait on timers.
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 check: lint redis
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --quiet $(QUICK_TESTS) $(ARGS)

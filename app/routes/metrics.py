@@ -14,6 +14,7 @@ from cutlayer.app.runtime.state import State, state
 from cutlayer.service.ops import histograms, request_counts
 from cutlayer.service.ops.status import ServiceStatus
 from cutlayer.service.queue.jobs import Depth
+from cutlayer.service.queue.shortages import Cause, Resource, Scope
 from cutlayer.service.queue.worker_reports import WorkerReports
 
 routes = Blueprint("metrics", __name__)
@@ -86,9 +87,9 @@ class Collector:
             attempts.add_metric([outcome], events.get(f"webhook_{outcome}", 0))
         yield attempts
         limited = CounterMetricFamily("cutlayer_limit_refusals", "Requests that a limit refused.", labels=["cause"])
-        for event, count in sorted(events.items()):
-            if event.startswith("refused:"):
-                limited.add_metric([event.removeprefix("refused:")], count)
+        # Every cause starts at 0, or else Prometheus would see no increase in its first refusals.
+        for cause in (Cause(scope, resource) for scope in Scope for resource in Resource):
+            limited.add_metric([str(cause)], events.get(f"refused:{cause}", 0))
         yield limited
         expired = events.get("leases_expired", 0)
         yield CounterMetricFamily("cutlayer_leases_expired", "Batches whose worker fell silent.", expired)

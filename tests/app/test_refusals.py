@@ -1,6 +1,7 @@
 """Each refusal names its cause and an honest wait, and shows in `status` and the metrics."""
 
 import random
+import re
 import time
 
 from cutlayer.service.ops.status import ServiceStatus
@@ -26,7 +27,8 @@ def fill_until_refused(service, key):
 
 
 def assert_shown(service, cause):
-    until(lambda: f'cutlayer_limit_refusals_total{{cause="{cause}"}}' in service.call("GET", "/metrics").data.decode())
+    counted = rf'cutlayer_limit_refusals_total{{cause="{cause}"}} [1-9]'
+    until(lambda: re.search(counted, service.call("GET", "/metrics").data.decode()))
     status = ServiceStatus.read(service.redis, service.settings)
     assert cause in [refusal.cause for refusal in status.refusals]
     return status

@@ -10,6 +10,7 @@ from cutlayer.training.auditor import reconstruction
 from cutlayer.training.columns import Columns
 from cutlayer.training.data.dataset import Dataset
 from cutlayer.training.export import onnx_export
+from cutlayer.training.tasks.task import Floor
 from tests.support.sounds import EVENTS, sound
 from tests.training.auditor.test_reconstruction import dense_graph
 
@@ -21,7 +22,8 @@ def verdict(samples, features, labels):
     graph = onnx.load_from_string(dense_graph([SPEC.length], np.ones((SPEC.length, features.shape[1])), "Hardmax"))
     bundle = onnx_export.make_bundle(graph, SPEC, FeatureSpec(features.shape[1], "float32"))
     data, index = Dataset(SPEC, samples, Table("data", {}), Columns()), np.arange(len(samples))
-    return reconstruction.measure(bundle, data, index, features.astype(np.float32), labels, index, 0)[0].verdict
+    floor = Floor.of_classes(labels)
+    return reconstruction.measure(bundle, data, index, features.astype(np.float32), floor, index, 0)[0].verdict
 
 
 def test_features_that_hold_all_but_the_time_of_a_sound_fail_and_its_label_passes():
