@@ -71,6 +71,10 @@ class Reconstruction(msgspec.Struct, frozen=True):
     columns: list[ColumnScore]
     earlier_samples_pass: bool = True
 
+    @property
+    def is_probably_over_limit(self) -> bool:
+        return self.share > LIMIT
+
 
 @dataclass(frozen=True)
 class Examples:

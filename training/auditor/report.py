@@ -203,13 +203,12 @@ def _record(
         reason = f"An attacker rebuilt {rebuilt.share:.0%} of the detail in the inputs."
         is_held_back = rebuilt.verdict == "pass" and not rebuilt.earlier_samples_pass
         results.append(result(None, "inconclusive" if is_held_back else rebuilt.verdict, reason))
-    inputs_rebuilt = rebuilt is not None and rebuilt.verdict == "fail"
     return Audit(
         date=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         data=source.resolve().name,
         data_hash=history.data_hash(source, audited.fingerprints),
         limit_points=limit,
-        verdict=verdict.overall((leak.verdict for leak in private.values()), inputs_rebuilt),
+        verdict=verdict.overall((leak.verdict for leak in private.values()), rebuilt),
         samples=len(audited.index),
         results=results,
         floor_heads=[FloorHead.of(answer.head) for answer in excuse.answers],

@@ -68,6 +68,10 @@ def _unjudged_share(report: Findings, leak: Leak) -> float:
     return (leak.blank + leak.rare) / max(1, report.samples.attacked)
 
 
+def _is_probably_rebuilt(report: Findings) -> bool:
+    return report.reconstruction is not None and report.reconstruction.is_probably_over_limit
+
+
 def _is_rebuilt(report: Findings) -> bool:
     rebuilt_now = report.reconstruction is not None and report.reconstruction.verdict == "fail"
     return rebuilt_now or any(fail.label is None for fail in report.standing_fails)
@@ -87,6 +91,8 @@ def _headline(report: Findings) -> str:
             if (share := _unjudged_share(report, leak)) >= _MUCH_UNJUDGED:
                 sentences.append(f'That leaves out {share:.0%} of the samples, where "{name}" is blank or too rare.')
         return " ".join(sentences)
+    if report.verdict == "inconclusive" and _is_probably_rebuilt(report):
+        return f"Most of each {sample_name(report)} can probably be rebuilt, though the data could not prove it."
     if report.verdict == "inconclusive":
         unsettled = listed(_with_verdict(report, "inconclusive"))
         return f"The data could not show whether the features hide {unsettled}. This is not a pass."
@@ -262,7 +268,7 @@ def _advice(report: Findings) -> Iterator[str]:
 
 
 def _inconclusive_advice(report: Findings) -> Iterator[str]:
-    needs_samples = False
+    needs_samples = _is_probably_rebuilt(report)
     for name in _with_verdict(report, "inconclusive"):
         leak = report.private[name]
         yield _with_name(name, leak.reason)

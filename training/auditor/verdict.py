@@ -25,6 +25,7 @@ from cutlayer.training.auditor import intervals, pooling
 from cutlayer.training.auditor.findings import Detection, Leak, Score
 from cutlayer.training.auditor.leaks import Guesses
 from cutlayer.training.auditor.plans import Plan
+from cutlayer.training.auditor.reconstruction import Reconstruction
 from cutlayer.training.auditor.worst_off import Comparison, Contest
 
 # The shares of false alarms at which each value is tested. The higher finds a value that hides among a few others.
@@ -74,12 +75,12 @@ class _Outcome:
     test: Literal["mean", "value", "surest", "data"] | None
 
 
-def overall(private: Iterable[Verdict], inputs_rebuilt: bool) -> Verdict:
+def overall(private: Iterable[Verdict], rebuilt: Reconstruction | None) -> Verdict:
     """A release's verdict. That its inputs are not rebuilt says nothing of a private label, and so is no pass."""
     verdicts = set(private)
-    if inputs_rebuilt or "fail" in verdicts:
+    if (rebuilt and rebuilt.verdict == "fail") or "fail" in verdicts:
         return "fail"
-    if "inconclusive" in verdicts:
+    if (rebuilt and rebuilt.is_probably_over_limit) or "inconclusive" in verdicts:
         return "inconclusive"
     return "pass" if verdicts else "unmeasured"
 

@@ -3,6 +3,7 @@ import pytest
 from cutlayer.training.auditor.findings import Leak, StandingFail, Task
 from cutlayer.training.auditor.reconstruction import ColumnScore
 from cutlayer.training.auditor.summary import plain_words
+from cutlayer.training.auditor.verdict import overall
 from tests.training.auditor.reports import leak, pooled, rebuilt, report
 
 
@@ -70,6 +71,15 @@ def test_rebuilt_inputs_are_the_headline_even_with_no_secret():
     assert "rebuilt 97%" in text
     assert "Treat that as sending the photo itself" in text
     assert "--accept-leak" in text
+
+
+def test_inputs_that_are_probably_rebuilt_are_no_pass():
+    unproven = rebuilt(0.55, "inconclusive")
+    assert [overall(private, unproven) for private in (["pass"], [])] == ["inconclusive"] * 2
+    assert overall(["pass"], rebuilt(0.45, "inconclusive")) == "pass"
+    text = words(verdict="inconclusive", reconstruction=unproven)
+    assert "Most of each photo can probably be rebuilt" in text
+    assert "on more samples" in text
 
 
 def test_no_attacker_is_credited_when_none_ran():
