@@ -138,7 +138,8 @@ def measure_cost(service: Service, operator: Operator, load: Load, pairs: int) -
 
 def pages(folder: Path, options: argparse.Namespace) -> None:
     workload, name = Workload(folder), f"console-{secrets.token_hex(3)}"
-    with Service(folder / "service", home=options.home or folder / "home") as service:
+    # The home's publisher key lies beside it.
+    with Service(options.home.parent if options.home else folder / "service") as service:
         service.publish(workload.release, name)
         fill_history(service)
         service.start("up")
@@ -154,7 +155,9 @@ def main() -> None:
     commands = parser.add_subparsers(required=True)
     commands.add_parser("faults", help="The time until an open console names each fault.").set_defaults(run=time_faults)
     paging = commands.add_parser("pages", help="Each page's time, and the cost of an open console.")
-    paging.add_argument("--home", type=Path, help='A stopped home with a model "m". By default, a new one.')
+    paging.add_argument(
+        "--home", type=Path, help="The home that `benchmarks.ledger large --keep` left. By default, a new one."
+    )
     paging.add_argument("--pairs", type=int, default=20, help="Of turns with the console open and closed.")
     paging.set_defaults(run=pages)
     options = parser.parse_args()
