@@ -159,11 +159,13 @@ def time_reads(service: Service, ledger: Ledger, samples: Sequence[ledger_fill.S
         print(f"Lists, {name}: {describe(time_gets(service, paths))}")
 
 
-def time_expiry(service: Service, load: Load, ledger: Ledger, filler: ledger_fill.Filler, rate: float) -> None:
-    """The jobs all expire at once, as after a service has been stopped for a day."""
-    count, tallies = filler.count, []
+def time_expiry(
+    service: Service, load: Load, ledger: Ledger, filler: ledger_fill.Filler, rate: float, count: int
+) -> None:
+    """So many jobs expire at once, as after a service has been stopped for a day."""
+    tallies = []
     service.stop()
-    filler.expire_all()
+    filler.expire_oldest(count)
     size_before = stored_bytes(ledger)
     service.start("up")
     started = time.perf_counter()
@@ -212,7 +214,7 @@ def large(folder: Path, workload: Workload, options: argparse.Namespace) -> None
         if options.keep:
             print(f"Kept: CUTLAYER_HOME={service.settings.home_path} CUTLAYER_KEY={service.key}")
         else:
-            time_expiry(service, load, ledger, filler, options.rate)
+            time_expiry(service, load, ledger, filler, options.rate, options.expiring or options.jobs)
 
 
 def main() -> None:
@@ -223,6 +225,7 @@ def main() -> None:
     soaking.set_defaults(run=soak)
     at_size = commands.add_parser("large", help="Submitting, reading, listing and expiring with many jobs kept.")
     at_size.add_argument("--jobs", type=int, default=10_000_000)
+    at_size.add_argument("--expiring", type=int, help="How many of them expire at once. By default all.")
     at_size.add_argument("--seconds", type=float, default=10, help="The length of each timed turn.")
     at_size.add_argument("--keep", action="store_true", help="Skip the expiry, and leave the full home in --folder.")
     at_size.add_argument("--empty-database-url", default="", help="With --database-url, a second empty database.")

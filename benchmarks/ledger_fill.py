@@ -34,7 +34,6 @@ class Filler:
         self.ledger, self.key_id, self.document = ledger, key_id, documents[0]
         self.results = [msgspec.json.encode(document["results"]) for document in documents]
         self.chance = random.Random()
-        self.count = 0
 
     def fill(self, count: int) -> list[Sample]:
         """Add jobs as if they had come at 1,000 a second until now. Returns some of them, in random order."""
@@ -50,13 +49,15 @@ class Filler:
                     chosen = made[:: max(count // SAMPLES, 100)]
                     samples += [Sample(one.job.id, one.job.subject, one.job.reference) for one in chosen]
         self.ledger.close()
-        self.count = count
         self.chance.shuffle(samples)
         return samples
 
-    def expire_all(self) -> None:
+    def expire_oldest(self, count: int) -> None:
         with self.ledger.write() as connection:
-            connection.execute(update(tables.jobs).values(expires=tables.jobs.c.expires - 2 * DAY))
+            if self.ledger.file:
+                connection.exec_driver_sql(f"PRAGMA cache_size = -{2 << 20}")
+            oldest = update(tables.jobs).where(tables.jobs.c.number <= count)
+            connection.execute(oldest.values(expires=tables.jobs.c.expires - 2 * DAY))
         self.ledger.close()
 
     def _job(self, created: int) -> Ended:
