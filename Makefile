@@ -23,6 +23,8 @@ test: lint redis page
 	@scripts/get-program valkey-server || true
 	@scripts/get-program weed || true
 	cd js && npm test
+	@# Tests start hundreds of processes, and CI does not let Python cache what each compiles.
+	$(BIN)/python -m compileall -q cutlayer app workers training
 	@# One more process than CI has cores, since many tests wait on timers.
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
