@@ -106,7 +106,7 @@ def peer(
             service.spawn(python, PEERS / "litserve_peer.py")
 
         for process in service.processes:
-            service.callback(service.kill, process)
+            service.callback(_kill_family, process)
 
         def encode(body: bytes) -> bytes:
             if name in ("litserve", "bentoml"):
@@ -121,6 +121,13 @@ def peer(
         # Every worker must have loaded its model before the clock starts.
         until(lambda: _is_idle(running))
         yield running
+
+
+def _kill_family(process: subprocess.Popen) -> None:
+    """BentoML's workers leave its process group."""
+    for each in family(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            each.kill()
 
 
 def _is_idle(running: Running) -> bool:

@@ -107,7 +107,8 @@ class Bench:
 
     def cutlayer(self, curves: bool, variants: bool) -> None:
         workload = self.workload
-        with contenders.cutlayer(self.scratch(), workload) as running, sink() as (url, received):
+        # The sink is forked first, or else it could inherit a lock on the home's Redis and never let go of it.
+        with sink() as (url, received), contenders.cutlayer(self.scratch(), workload) as running:
             service = running.service
             np.save(samples := self.folder / "features.npy", workload.features)
             service.cli("publish", workload.release, "--name", "fast", "--unaudited", "--fast", samples)
