@@ -21,6 +21,8 @@ _PRAGMAS = (
     "wal_autocheckpoint = 8192",
     f"journal_size_limit = {64 << 20}",
     "cache_size = -16384",
+    # Every commit empties the other connections' caches, and a mapped page costs them no system call to read again.
+    f"mmap_size = {1 << 40}",
 )
 
 
